@@ -1,0 +1,120 @@
+"""The class that a provider package registers."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import ClassVar, Generic, Literal, TypeVar
+
+from .._errors import UnsupportedError
+from .._results import SandboxInfo, SnapshotInfo
+from .connection import Connection
+from .options import Options
+
+OptionsT = TypeVar("OptionsT", bound=Options)
+
+MARK_LABEL = "sandplug-mark"
+"""The label in `Launch.labels` that holds `Launch.mark`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Capabilities:
+    """What a provider can do beyond commands and files.
+
+    Attributes:
+        options: The common options that it honours. `workdir`, `env` and `timeout` always work,
+            `ttl` goes with `expiry` and `snapshot` with `snapshot`. Others are refused.
+        expiry: What ends a forgotten sandbox: a limit on its `lifetime`, or being `idle`.
+        isolated: Commands cannot see the caller's files and processes.
+        attach: Sandboxes can be listed, and attached to from another process.
+        allow_list: `network` may be a list of hosts.
+        shell: Commands and file operations work.
+    """
+
+    options: frozenset[str] = frozenset()
+    expiry: Literal["lifetime", "idle"] | None = None
+    isolated: bool = True
+    attach: bool = True
+    allow_list: bool = False
+    shell: bool = True
+    snapshot: bool = False
+    endpoint: bool = False
+    extend: bool = False
+    pause: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    """What the core asks of one `create`, beside the options.
+
+    Attributes:
+        mark: Unique to this creation; at most 63 of `a-z`, `0-9` and `-`. Store it with the
+            sandbox in the very request that creates it, and return it from `list`: that is how
+            lost replies, sessions and reaping find the sandbox. It suits as a name and as an
+            idempotency key.
+        labels: The user's labels and ours, the mark among them, for services that have labels.
+        keep: The sandbox is meant to outlive this process.
+    """
+
+    mark: str
+    labels: Mapping[str, str]
+    keep: bool
+
+
+class Provider(ABC, Generic[OptionsT]):
+    """Creates and finds the sandboxes of one service. Methods block.
+
+    The constructor does no I/O and imports no SDK. It raises `ConfigError` for options that
+    cannot be honoured, and may narrow `capabilities` to suit the options.
+
+    Attributes:
+        name: The name in config strings, and of the entry point.
+        options_model: The pydantic model of its options.
+        capabilities: What it can do.
+        ready_seconds: How long a new or resumed sandbox may take to answer its first command.
+        emulator: `module:Class` of its emulator, for `sandplug emulate`.
+    """
+
+    name: ClassVar[str]
+    options_model: ClassVar[type[Options]] = Options
+    capabilities: Capabilities = Capabilities()
+    ready_seconds: float = 120.0
+    emulator: ClassVar[str | None] = None
+
+    def __init__(self, options: OptionsT) -> None:
+        self.options = options
+
+    @abstractmethod
+    def create(self, launch: Launch) -> Connection:
+        """Start a sandbox. The core waits until it answers.
+
+        If this raises, the core looks for the mark in `list`. After a retryable error it adopts
+        what it finds or tries again; after any other it destroys what it finds.
+        """
+
+    @abstractmethod
+    def attach(self, sandbox_id: str) -> Connection:
+        """Connect to a sandbox, running or paused, or raise `SandboxGoneError`."""
+
+    @abstractmethod
+    def list(self, labels: Mapping[str, str]) -> Iterable[SandboxInfo]:
+        """The sandboxes that have not ended, from every page. `state` is `paused` for those.
+
+        `labels` may be used to narrow the query. The core filters by mark in any case.
+        """
+
+    def list_snapshots(self) -> Iterable[SnapshotInfo]:
+        """Goes with `Capabilities.snapshot`."""
+        raise UnsupportedError(f"The {self.name} provider has no snapshots.")
+
+    def delete_snapshot(self, snapshot_id: str) -> None:
+        """Goes with `Capabilities.snapshot`. One that is gone is no error."""
+        raise UnsupportedError(f"The {self.name} provider has no snapshots.")
+
+    def diagnose(self) -> Iterable[tuple[bool, str]]:
+        """Findings for `sandplug doctor`, as (works, text), without creating anything billed."""
+        return ()
+
+    def close(self) -> None:
+        """Free clients. Called last, after `close` on each of its connections."""

@@ -1,0 +1,138 @@
+"""The values that operations return."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class ExecuteResponse:
+    """A command's result as a model should see it: both streams as one bounded text."""
+
+    output: str
+    exit_code: int
+    truncated: bool = False
+    timed_out: bool = False
+    duration: float = 0.0
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """A command's result as a program needs it: each stream complete and byte-exact."""
+
+    stdout: bytes
+    stderr: bytes
+    exit_code: int
+    timed_out: bool = False
+    duration: float = 0.0
+
+
+@dataclass(frozen=True)
+class CodeResult:
+    """What `run_code` gives.
+
+    `error` is an uncaught exception with its traceback, or a note on a timeout or crash; text on
+    stderr alone is no failure. `files` holds those that the code made or changed, by their paths
+    from the working directory. `state_lost` means that earlier variables are gone.
+    """
+
+    stdout: str = ""
+    stderr: str = ""
+    error: str | None = None
+    files: Mapping[str, bytes] = field(default_factory=dict)
+    timed_out: bool = False
+    state_lost: bool = False
+
+
+@dataclass(frozen=True)
+class Skill:
+    """A skill in the sandbox. `path` is that of its `SKILL.md`."""
+
+    name: str
+    description: str
+    path: str
+
+
+@dataclass(frozen=True)
+class ReadResult:
+    """One page of a text file.
+
+    `next_offset` is `None` on the last page. `truncated` means that a line too long for a page
+    was cut.
+    """
+
+    text: str
+    total_lines: int
+    next_offset: int | None
+    truncated: bool
+    encoding: str
+    warning: str | None = None
+
+
+@dataclass(frozen=True)
+class FileInfo:
+    """A file or folder. `modified` is in seconds since the epoch. Links show their target."""
+
+    path: str
+    is_dir: bool
+    size: int
+    modified: float
+
+
+@dataclass(frozen=True)
+class GrepMatch:
+    """A matching line, without its line ending. `line` counts from 1."""
+
+    path: str
+    line: int
+    text: str
+
+
+class Listing(list[T]):
+    """A sorted list that knows when it is incomplete: then `warning` says why."""
+
+    def __init__(self, items: Iterable[T] = (), warning: str | None = None) -> None:
+        super().__init__(items)
+        self.warning = warning
+
+    @property
+    def truncated(self) -> bool:
+        return self.warning is not None
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """How to reach a port. `url` and `headers` may hold secrets, so the repr hides them."""
+
+    url: str = field(repr=False)
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    expires: float | None = None
+
+
+@dataclass(frozen=True)
+class SandboxInfo:
+    """A sandbox in a listing. Times are in seconds since the epoch.
+
+    `mark` is sandplug's ownership record, and is `None` on a sandbox made by something else.
+    Providers leave `uri` empty; the core fills it in.
+    """
+
+    id: str
+    mark: str | None = None
+    state: str = "running"
+    created: float | None = None
+    expires: float | None = None
+    labels: Mapping[str, str] = field(default_factory=dict)
+    uri: str = ""
+
+
+@dataclass(frozen=True)
+class SnapshotInfo:
+    """A snapshot in a listing. `id` is the value for the `snapshot` option."""
+
+    id: str
+    created: float | None = None

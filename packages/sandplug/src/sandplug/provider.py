@@ -1,0 +1,65 @@
+"""Everything that a provider package needs.
+
+A package registers its `Provider` with one hook, in a module that the entry-point group
+`sandplug` names:
+
+    @hookimpl
+    def sandplug_providers():
+        return [MyProvider]
+"""
+
+from ._plugins import hookimpl
+from ._provider.base import MARK_LABEL, Capabilities, Launch, Provider
+from ._provider.connection import (
+    CodeRequest,
+    Connection,
+    Job,
+    Limits,
+    Reply,
+    Request,
+    SupportsAsync,
+    SupportsCode,
+    SupportsEndpoint,
+    SupportsExtend,
+    SupportsJobs,
+    SupportsPause,
+    SupportsSettings,
+    SupportsSkills,
+    SupportsSnapshot,
+    SupportsTransfer,
+)
+from ._provider.options import Options
+from ._provider.translation import error_for_status, translating
+from ._provider.values import AnyCase, CommaSeparated, Duration, Size, Switch
+
+__all__ = [
+    "MARK_LABEL",
+    "AnyCase",
+    "Capabilities",
+    "CodeRequest",
+    "CommaSeparated",
+    "Connection",
+    "Duration",
+    "Job",
+    "Launch",
+    "Limits",
+    "Options",
+    "Provider",
+    "Reply",
+    "Request",
+    "Size",
+    "SupportsAsync",
+    "SupportsCode",
+    "SupportsEndpoint",
+    "SupportsExtend",
+    "SupportsJobs",
+    "SupportsPause",
+    "SupportsSettings",
+    "SupportsSkills",
+    "SupportsSnapshot",
+    "SupportsTransfer",
+    "Switch",
+    "error_for_status",
+    "hookimpl",
+    "translating",
+]
