@@ -1,0 +1,175 @@
+"""`execute` and `run`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import os
+import posixpath
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+from .._errors import CommandError, ConfigError, OutputLimitError
+from .._provider.connection import Job
+from .._provider.options import MAX_ARGUMENT_BYTES
+from .._results import ExecuteResponse, RunResult
+from .._wire import jobs
+from .._wire.jobs import Command, Status, Watch
+from .._wire.link import Link
+from .._wire.scripts import to_bytes
+from . import arguments
+from .arguments import StrPath
+from .output import Excerpt, TextStream, Whole, too_much_output
+
+TIMEOUT_CODE = 124
+_LOST = "the rest of the output was lost: the sandbox's temporary folder is full or was cleared"
+
+
+async def execute(
+    link: Link,
+    command: str,
+    *,
+    timeout: float | None = None,
+    cwd: StrPath | None = None,
+    env: Mapping[str, str] | None = None,
+    stdin: str | bytes | None = None,
+    max_output: int = 2**20,
+    on_output: Callable[[str], object] | None = None,
+) -> ExecuteResponse:
+    """Run a shell line and return both streams as one text, in the order written.
+
+    A non-zero exit is a result. Signal N gives 128+N. A timeout kills the command's processes,
+    keeps the output so far and gives `timed_out` with code 124.
+
+    Args:
+        command: Runs in a new bash, or `sh` where the image has no bash.
+        timeout: Seconds. `None` means the sandbox's default, and 0 no limit.
+        cwd: Where to start, from the working directory.
+        env: Variables for this command, on top of the sandbox's.
+        stdin: Its input. By default that is at end-of-file.
+        max_output: Beyond this many bytes, the start and the end are kept round a marker.
+        on_output: Gets all the text as it comes. If it raises, the command is killed.
+
+    Raises:
+        OutcomeUnknownError: The result could not be had. The command did not run twice.
+    """
+    prepared = prepare(link, arguments.text(command, "command"), timeout, cwd, env, stdin)
+    if on_output and (not callable(on_output) or inspect.iscoroutinefunction(on_output)):
+        raise ConfigError("on_output must be a plain function that takes the text.")
+    stream = TextStream(on_output) if on_output else None
+    excerpt = Excerpt(arguments.count(max_output, "max_output", least=1), stream)
+    watch = Watch({"out": excerpt}, excerpt.head_limit, excerpt.tail_limit or 1, eager=bool(stream))
+    began = time.monotonic()
+    status = await _perform(link, prepared, watch)
+    excerpt.skip(status.sizes.get("out", 0) - excerpt.size)
+    if stream:
+        stream.flush()
+    output, truncated = excerpt.render()
+    if status.lost_output:
+        output, truncated = f"{output}\n[... {_LOST} ...]\n", True
+    code, timed_out = _ending(status)
+    return ExecuteResponse(output, code, truncated, timed_out, time.monotonic() - began)
+
+
+async def run(
+    link: Link,
+    command: str | Sequence[StrPath],
+    *,
+    timeout: float | None = None,
+    cwd: StrPath | None = None,
+    env: Mapping[str, str] | None = None,
+    stdin: str | bytes | None = None,
+    max_output: int = 64 * 2**20,
+    check: bool = False,
+) -> RunResult:
+    """Run an argument list or a shell line and return each stream's exact bytes.
+
+    The other arguments, and exit codes, are as for `execute`.
+
+    Raises:
+        OutputLimitError: The two streams together exceed `max_output` bytes.
+        CommandError: With `check`, the command failed or timed out.
+    """
+    prepared = prepare(link, command_line(command), timeout, cwd, env, stdin)
+    limit = arguments.count(max_output, "max_output", least=0)
+    out, err = Whole(limit), Whole(limit)
+    out.partner, err.partner = err, out
+    began = time.monotonic()
+    try:
+        status = await _perform(link, prepared, Watch({"out": out, "err": err}, limit))
+    finally:
+        out.partner = err.partner = None  # So that the buffers go without a garbage collection.
+    if status.reason == "limit" or sum(status.sizes.values()) > limit:
+        raise too_much_output(limit)
+    code, timed_out = _ending(status)
+    if status.lost_output or sum(status.sizes.values()) > out.size + err.size:
+        raise OutputLimitError(f"The command exited with code {code}, but {_LOST}.")
+    result = RunResult(out.value(), err.value(), code, timed_out, time.monotonic() - began)
+    if check and code:
+        raise CommandError(result)
+    return result
+
+
+def command_line(command: str | Sequence[StrPath]) -> str | tuple[str, ...]:
+    if isinstance(command, str | bytes) or not isinstance(command, Sequence):
+        return arguments.text(command, "command")
+    argv = tuple(
+        arguments.text(os.fspath(word) if isinstance(word, os.PathLike) else word, "argument")
+        for word in command
+    )
+    if not argv or not argv[0] or argv[0].startswith("-"):
+        raise ConfigError("An argument list must start with the name of a program.")
+    if max(len(to_bytes(word)) for word in argv) > 128 * 1024 - 1:
+        raise ConfigError(
+            f"Linux cannot pass an argument this long. Keep to {MAX_ARGUMENT_BYTES} bytes, "
+            "or use stdin or a file."
+        )
+    return argv
+
+
+def prepare(
+    link: Link,
+    line: str | tuple[str, ...],
+    timeout: float | None,
+    cwd: StrPath | None,
+    env: Mapping[str, str] | None,
+    stdin: str | bytes | None,
+) -> Command:
+    channel = link.channel
+    channel.check_shell()
+    return Command(
+        line,
+        cwd=None if cwd is None else arguments.path(cwd),
+        env={**channel.env, **arguments.variables(env)},
+        stdin=b"" if stdin is None else arguments.content(stdin, "stdin"),
+        timeout=min(channel.timeout if timeout is None else arguments.seconds(timeout), 1e8)
+        or None,
+    )
+
+
+async def _perform(link: Link, command: Command, watch: Watch) -> Status:
+    native = link.channel.jobs
+    # A line too long for one argument needs a file, which the wrapper provides.
+    too_long = isinstance(command.line, str) and len(to_bytes(command.line)) > MAX_ARGUMENT_BYTES
+    if not native or too_long:
+        return await jobs.run(link, command, watch)
+    workdir = link.channel.workdir
+    job = Job(
+        command=command.line,
+        cwd=posixpath.join(workdir or "", command.cwd) if command.cwd else workdir,
+        env=command.env,
+        stdin=command.stdin,
+        timeout=command.timeout,
+        on_stdout=watch.sinks["out"].feed,
+        on_stderr=watch.sinks["err"].feed if "err" in watch.sinks else None,
+    )
+    code = await link.driver.call(
+        functools.partial(native.run_job, job), functools.partial(native.arun_job, job)
+    )
+    return Status(code, "timeout" if code is None else None)
+
+
+def _ending(status: Status) -> tuple[int, bool]:
+    if status.reason == "timeout" or status.exit_code is None:
+        return TIMEOUT_CODE, True
+    return status.exit_code, False

@@ -1,0 +1,111 @@
+"""Reads a file of any size in pieces."""
+
+from __future__ import annotations
+
+import errno
+import functools
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from .._errors import OutputLimitError
+from .._provider.connection import MAX_PIECE_BYTES
+from .._wire.envelope import Call
+from .._wire.frames import malformed, number
+from .._wire.link import Link
+from .._wire.scripts import to_text
+
+_BLOCKS = (2**16, 2**12, 2**8, 2**6)
+
+
+@dataclass(frozen=True)
+class Stamp:
+    size: int
+    mode: int
+    version: bytes
+
+
+async def fetch(
+    link: Link,
+    path: str,
+    consume: Callable[[bytes, int], Awaitable[object]],
+    *,
+    limit: int,
+    advice: str,
+) -> Stamp:
+    """Hand each piece and the whole size to `consume`. A change raises `BlockingIOError`."""
+    offset, first = 0, None
+    while True:
+        data, wanted, stamp = await _piece(link, path, offset, first)
+        first = first or stamp
+        offset += len(data)
+        if max(stamp.size, offset) > limit:
+            raise OutputLimitError(f"{path} is larger than {limit} bytes. {advice}")
+        # Files under /proc have no size, and a new time at each look.
+        if stamp.size and stamp != first:
+            raise OSError(errno.EAGAIN, "The file changed meanwhile; try again", path)
+        await consume(data, stamp.size)
+        if len(data) < wanted or offset == stamp.size:
+            if stamp is not first and offset < stamp.size:
+                raise malformed("a piece of a file")
+            return stamp
+
+
+async def fetch_whole(link: Link, path: str, *, limit: int, advice: str) -> bytes:
+    pieces: list[bytes] = []
+
+    async def keep(data: bytes, size: int) -> None:
+        pieces.append(data)
+
+    for tries_left in (2, 1, 0):
+        try:
+            await fetch(link, path, keep, limit=limit, advice=advice)
+            break
+        except BlockingIOError:
+            pieces.clear()
+            if not tries_left:
+                raise
+    return b"".join(pieces)
+
+
+async def _piece(
+    link: Link, path: str, offset: int, known: Stamp | None
+) -> tuple[bytes, int, Stamp]:
+    channel = link.channel
+    if channel.transfer and known and known.size - offset > channel.budget and not channel.raw:
+        try:
+            return await _native_piece(link, path, offset)
+        except OSError as error:
+            if error.errno != errno.ENOSPC:
+                raise
+    block = next(
+        size for size in _BLOCKS if offset % size == 0 and size <= max(channel.budget // 4, 64)
+    )
+    blocks = channel.budget // block
+    answer = await link.look("range.sh", "read_range", path, block, offset // block, blocks)
+    data, stamp = _parse(answer.check(path))
+    return data, block * blocks, stamp
+
+
+async def _native_piece(link: Link, path: str, offset: int) -> tuple[bytes, int, Stamp]:
+    """The piece goes through a spool file, so that the provider's download stays small."""
+    native, ledger = link.channel.transfer, link.channel.ledger
+    assert native
+    block = next(size for size in _BLOCKS if offset % size == 0)
+    words = ("reply", "read_range", path, block, offset // block, MAX_PIECE_BYTES // block, True)
+    serial = ledger.open()
+    try:
+        spool, stamp = _parse((await link.send(Call("range.sh", words, serial=serial))).check(path))
+        get = functools.partial(native.get_file, to_text(spool), MAX_PIECE_BYTES)
+        return (await link.transfer(get))[:MAX_PIECE_BYTES], MAX_PIECE_BYTES, stamp
+    finally:
+        ledger.settle(serial, claimed=False)
+        ledger.discard(serial, large=True)
+
+
+def _parse(fields: list[bytes]) -> tuple[bytes, Stamp]:
+    try:
+        data, stamp = fields
+        size, mode, version = stamp.split(b" ", 2)
+        return data, Stamp(number(size), int(mode, 8) & 0o777, version)
+    except ValueError:
+        raise malformed("a piece of a file") from None

@@ -1,0 +1,118 @@
+"""`grep`."""
+
+from __future__ import annotations
+
+import re
+
+from .._errors import ConfigError, OutputLimitError
+from .._results import GrepMatch, Listing
+from .._wire.frames import malformed
+from .._wire.link import Link
+from .._wire.scripts import to_bytes, to_text
+from . import arguments, encodings, globs, ranges, regexes
+from .arguments import StrPath
+from .listing import LISTING_BYTES, base_of, unread_parts
+
+_LINE_CHARACTERS = 2000
+_SPARE_LINES = 64  # The sandbox counts lines, and a name with a newline takes up more than one.
+_MOST_WIDE_FILES = 100
+_WIDE_FILE_BYTES = 8 * 2**20
+_RECORD = re.compile(rb"\.//([^\0]+)\0(\d{1,18}):([^\n]*)\n")
+
+
+async def grep(
+    link: Link,
+    pattern: str,
+    path: StrPath = ".",
+    glob: str | None = None,
+    *,
+    regex: bool = False,
+    ignore_case: bool = False,
+    max_count: int = 1000,
+) -> Listing[GrepMatch]:
+    """The first `max_count` matching lines in a file or under a folder, by path and line.
+
+    Hidden files are searched. Binary files, and links under the folder, are not. A line is cut
+    at 2,000 characters. If anything is cut or left out, the result is `truncated`.
+
+    Args:
+        pattern: Literal text or, with `regex`, a regular expression in Python's syntax without
+            lookaround and backreferences.
+        glob: Search only the files that match. Without a `/`, it matches names at any depth.
+    """
+    target = arguments.path(path)
+    if "\n" in arguments.text(pattern, "pattern"):
+        raise ConfigError("grep matches within one line, so its pattern cannot hold a line break.")
+    if len(pattern) > 4096:
+        raise ConfigError("The pattern is over 4096 characters. Search for a part of it.")
+    max_count = min(arguments.count(max_count, "max_count", least=1), LISTING_BYTES)
+    compiled = regexes.compile_pattern(pattern, regex=regex, ignore_case=ignore_case)
+    if regex or (ignore_case and not pattern.isascii()):
+        flags, expression = "-E", regexes.to_extended(compiled)
+    else:
+        flags, expression = "-Fi" if ignore_case else "-F", to_bytes(pattern)
+    selection = _files(glob)
+    lines = max_count + _SPARE_LINES
+    words = (target, flags, expression, lines, LISTING_BYTES, *selection.words)
+    answer = await link.look("grep.sh", "search", *words)
+    fields = answer.check(target)
+    if len(fields) != 3:
+        raise malformed("a search result")
+
+    folder, warning = base_of(fields[0]), unread_parts(answer, target)
+    wide = [folder + to_text(name[len(globs.ROOT) :]) for name in fields[2].split(b"\0")[:-1]]
+    full = fields[1].count(b"\n") >= lines or len(fields[1]) >= LISTING_BYTES
+    matches = [match for match in _parse(folder, fields[1], full) if match.path not in wide]
+    for position, name in enumerate(wide):
+        try:
+            if position == _MOST_WIDE_FILES:
+                warning = f"Only {position} of the UTF-16 files were searched."
+                break
+            matches += (await _search_wide(link, name, compiled))[: max_count + 1]
+        except (OSError, OutputLimitError) as error:
+            warning = f"A UTF-16 file was not searched: {error}"
+    matches.sort(key=lambda match: (to_bytes(match.path), match.line))
+
+    if any(len(match.text) > _LINE_CHARACTERS for match in matches[:max_count]):
+        warning = f"Some lines are cut at {_LINE_CHARACTERS} characters."
+    if full or len(matches) > max_count:
+        warning = "There are more matches. Narrow the search, or raise max_count."
+    return Listing(map(_shortened, matches[:max_count]), warning)
+
+
+def _files(glob: str | None) -> globs.Selection:
+    if glob is None:
+        return globs.Selection()
+    if arguments.text(glob, "glob").startswith("/"):
+        raise ConfigError("grep's glob starts at path, so it cannot start with /.")
+    return globs.select(glob if "/" in glob or not glob else f"**/{glob}")
+
+
+def _parse(folder: str, records: bytes, full: bool) -> list[GrepMatch]:
+    matches, position = [], 0
+    while record := _RECORD.match(records, position):
+        name, line, text = record.groups()
+        shown = text.removesuffix(b"\r").decode("utf-8-sig" if line == b"1" else "utf-8", "replace")
+        matches.append(GrepMatch(folder + to_text(name), int(line), shown))
+        position = record.end()
+    # All that may be left is one record that a limit cut short.
+    if len(records) - position > 16384 * full:
+        raise malformed("a search result")
+    return matches
+
+
+async def _search_wide(link: Link, path: str, pattern: re.Pattern[str]) -> list[GrepMatch]:
+    """The sandbox's grep cannot read UTF-16, so such a file is searched here."""
+    data = await ranges.fetch_whole(link, path, limit=_WIDE_FILE_BYTES, advice="")
+    codec, bom = encodings.detect(data, None)
+    text = data[len(bom) :].decode(codec, "replace")
+    if "\0" in text or not text:
+        return []
+    lines = text.replace("\r\n", "\n").removesuffix("\n").split("\n")
+    return [GrepMatch(path, n, line) for n, line in enumerate(lines, 1) if pattern.search(line)]
+
+
+def _shortened(match: GrepMatch) -> GrepMatch:
+    if len(match.text) <= _LINE_CHARACTERS:
+        return match
+    return GrepMatch(match.path, match.line, match.text[:_LINE_CHARACTERS])

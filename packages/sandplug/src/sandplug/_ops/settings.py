@@ -1,0 +1,70 @@
+"""Readies a sandbox for use, and keeps `workdir` and `env` for whoever attaches later.
+
+The record is a stored format: JSON with `version` 1, `workdir` and `env`.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import time
+
+from .._errors import ProviderError, SandboxGoneError
+from .._provider.options import Options
+from .._wire.envelope import Call
+from .._wire.frames import malformed
+from .._wire.link import Link
+from . import arguments
+from .listing import base_of
+
+_NOT_FOUND_GRACE = 15.0  # Some services do not know a sandbox for a moment after making it.
+
+
+async def install(link: Link, seconds: float, *, record: bool) -> None:
+    """Wait until the sandbox answers, make the working directory and store the record."""
+    channel = link.channel
+    payload = b""
+    if record:
+        payload = json.dumps(
+            {"version": 1, "workdir": channel.workdir, "env": channel.env}
+        ).encode()
+    call = Call("settings.sh", ("reply", "prepare", _record_name(link)), payload=payload)
+    channel.workdir = arguments.tidy_path(base_of((await when_ready(link, call, seconds))[0]))
+
+
+async def restore(link: Link, seconds: float) -> None:
+    channel = link.channel
+    call = Call("settings.sh", ("paged", "restore", _record_name(link)))
+    try:
+        folder, record = await when_ready(link, call, seconds, is_new=False)
+        stored = json.loads(record or b'{"version": 1}')
+        if stored.pop("version") != 1:
+            raise ProviderError("A newer sandplug made this sandbox. Upgrade to attach to it.")
+        settings = Options.model_validate(stored)
+    except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+        raise malformed("a record of its settings") from None
+    channel.workdir = settings.workdir or arguments.tidy_path(base_of(folder))
+    channel.env = settings.env
+
+
+async def when_ready(link: Link, call: Call, seconds: float, *, is_new: bool = True) -> list[bytes]:
+    began = time.monotonic()
+    call.deadline, call.seconds = began + seconds, 10
+    while True:
+        try:
+            return (await link.send(call)).check(link.channel.workdir or ".")
+        except SandboxGoneError:
+            if not is_new or time.monotonic() - began > min(_NOT_FOUND_GRACE, seconds):
+                raise
+        except ProviderError as error:
+            if not error.retryable:
+                raise
+            if time.monotonic() - began > seconds:
+                message = f"The sandbox was not ready within {seconds:.0f} s. {error}"
+                raise ProviderError(message, retryable=True) from error
+        await link.driver.sleep(0.25)
+
+
+def _record_name(link: Link) -> str:
+    """Differs by sandbox, so that one made from a snapshot does not take over the record."""
+    return hashlib.sha256(link.channel.connection.id.encode()).hexdigest()[:16]

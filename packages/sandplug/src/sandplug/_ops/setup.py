@@ -1,0 +1,74 @@
+"""Setup scripts."""
+
+from __future__ import annotations
+
+import logging
+import os
+import re
+from dataclasses import dataclass
+
+from .._errors import ConfigError, SetupError
+from .._wire.link import Link
+from . import commands, encodings
+from .arguments import StrPath
+
+logger = logging.getLogger("sandplug.setup")
+
+SETUP_SECONDS = 300
+_MAX_SCRIPT_BYTES = 16 * 2**20
+_REFERENCE = re.compile(r"(?<!\\)\$\{([A-Za-z_][A-Za-z0-9_]*)[}:?+#%/-]")
+_COMMENT_LINE = re.compile(r"^[ \t]*#.*", re.M)
+_PLAIN_SHELL = re.compile(r"#! *(/usr)?/bin/(env +)?(ba)?sh *\n")
+_RUN_FROM_FILE = 'f=$(mktemp) && cat >"$f" && { $1 "$f" </dev/null; c=$?; rm -f "$f"; exit $c; }'
+
+
+@dataclass(frozen=True)
+class SetupScript:
+    path: str
+    text: str
+
+    @classmethod
+    def load(cls, path: StrPath) -> SetupScript:
+        try:
+            with open(os.path.expanduser(path), "rb") as file:
+                data = file.read(_MAX_SCRIPT_BYTES + 1)
+        except (OSError, ValueError, TypeError) as error:
+            reason = getattr(error, "strerror", None) or error
+            raise ConfigError(f"Cannot read the setup script {path}: {reason}.") from error
+        codec, bom = encodings.detect(data, None)
+        # Bytes of a legacy encoding reach the shell as they are.
+        text = data[len(bom) :].decode(codec, "surrogateescape" if codec == "utf-8" else "replace")
+        if "\0" in text or len(data) > _MAX_SCRIPT_BYTES:
+            raise ConfigError(f"The setup script {path} is not a text file of at most 16 MiB.")
+        return cls(os.fspath(path), re.sub("\r+\n" if "\n" in text else "\r", "\n", text))
+
+    async def run(self, link: Link) -> None:
+        sent = await self._host_variables(link)
+        if sent:
+            logger.info("Passing %s to the setup script %s", ", ".join(sent), self.path)
+        line, stdin = self.text, None
+        if self.text.startswith("#!") and not _PLAIN_SHELL.match(self.text):
+            interpreter = self.text[2:].partition("\n")[0].strip().replace("'", "'\\''")
+            line, stdin = f"set -- '{interpreter}'; {_RUN_FROM_FILE}", self.text
+        result = await commands.execute(link, line, timeout=SETUP_SECONDS, env=sent, stdin=stdin)
+        if not result.exit_code:
+            return
+        output = result.output
+        for name, value in (link.channel.env | sent).items():
+            if len(value) >= 6:
+                output = output.replace(value, f"${{{name}}}")
+        ending = f"exited with code {result.exit_code}"
+        if result.timed_out:
+            ending = f"did not finish within {SETUP_SECONDS} s"
+        message = f"The setup script {self.path} {ending}.\n{output[-2000:]}".rstrip()
+        raise SetupError(message, output, result.exit_code)
+
+    async def _host_variables(self, link: Link) -> dict[str, str]:
+        """The host's value of each `${NAME}` that the sandbox does not define itself."""
+        referenced = _REFERENCE.findall(_COMMENT_LINE.sub("", self.text))
+        names = sorted(os.environ.keys() & set(referenced))
+        if not names:
+            return {}
+        probe = "".join(f'[ -z "${{{name}+set}}" ] || echo {name}\n' for name in names)
+        defined = (await commands.execute(link, probe, timeout=SETUP_SECONDS)).output.split()
+        return {name: os.environ[name] for name in names if name not in defined}

@@ -1,0 +1,164 @@
+"""`upload` and `download`."""
+
+from __future__ import annotations
+
+import errno
+import functools
+import logging
+import os
+import stat
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+from .._wire.frames import malformed
+from .._wire.link import Link
+from .._wire.scripts import to_text
+from . import arguments, packing, ranges, writing
+from .arguments import StrPath
+from .unpacking import Unpacker, replacing
+
+Progress = Callable[[int, int], object]
+logger = logging.getLogger("sandplug.transfer")
+_ADVICE = "Raise max_bytes to download it."
+
+
+class _Meter:
+    def __init__(self, progress: Progress | None, total: int = 0) -> None:
+        self.done, self.total, self._progress = 0, total, progress
+
+    def advance(self, count: int) -> None:
+        self.done += count
+        if self._progress:
+            self._progress(self.done, max(self.done, self.total))
+
+
+async def upload(
+    link: Link, local: StrPath, remote: StrPath, *, progress: Progress | None = None
+) -> None:
+    """Copy a file or a tree of the caller's to the path `remote`, in flat memory.
+
+    A tree travels as one archive and is merged into a folder that exists. Modes and links are
+    kept. Links are never followed, unless `local` is one and ends in a slash.
+
+    Args:
+        progress: Gets the bytes done and the total. The async twin calls it from a thread.
+    """
+    source, target = arguments.text(os.fspath(local), "local path"), arguments.path(remote)
+    status = os.lstat(source)
+    skipped: list[str] = []
+    if stat.S_ISDIR(status.st_mode):
+        entries = await link.driver.call(functools.partial(packing.scan, source, skipped))
+        meter = _Meter(progress, sum(entry.size for entry in entries))
+        archive = packing.archive(entries, meter.advance)
+        (await link.change("archive.sh", "unpack", target, payload=archive)).check(target)
+    elif stat.S_ISLNK(status.st_mode):
+        meter = _Meter(progress)
+        (await link.change("archive.sh", "make_link", target, os.readlink(source))).check(target)
+    elif stat.S_ISREG(status.st_mode):
+        meter = _Meter(progress, status.st_size)
+        data = packing.contents(packing.Entry(source, "", status), meter.advance)
+        await writing.replace(link, target, data, mode=status.st_mode & 0o777)
+    else:
+        raise OSError(errno.EINVAL, "Not a file, folder or link", source)
+    if not meter.done:
+        meter.advance(0)
+    await _finish(link, meter, skipped)
+
+
+async def download(
+    link: Link,
+    remote: StrPath,
+    local: StrPath,
+    *,
+    progress: Progress | None = None,
+    max_bytes: int = 16 * 2**30,
+) -> None:
+    """Copy a file or a tree out of the sandbox to the path `local`, in flat memory.
+
+    Nothing is written outside `local`. Modes and links are kept, but not setuid bits. Devices,
+    and links that point outside, are skipped with a warning. Each file appears whole or not at
+    all.
+
+    Args:
+        progress: Gets the bytes done and the total.
+        max_bytes: More than this raises `OutputLimitError`, so a sandbox cannot fill your disk.
+    """
+    source, target = arguments.path(remote), Path(arguments.text(os.fspath(local), "local path"))
+    limit = arguments.count(max_bytes, "max_bytes", least=0)
+    meter = _Meter(progress)
+    skipped: list[str] = []
+    peek = max(link.channel.budget - 100, 1)
+    answer = await link.look("archive.sh", "survey", source, peek)
+    match answer.check(source):
+        case [b"link"]:
+            skipped.append(f"{source} (a link, and links are not followed)")
+        case [b"file"]:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with replacing(target) as file:
+                stamp = await _fetch(link, source, file.write, meter, limit)
+            target.chmod(stamp.mode)
+        case [b"tree", start]:
+            if len(start) < peek and "tar failed" in answer.complaint:
+                raise answer.error(source)
+            whole = start if len(start) < peek else None
+            await _download_tree(link, source, whole, target, meter, limit, skipped)
+        case _:
+            raise malformed("a file's kind")
+    await _finish(link, meter, skipped)
+
+
+async def _download_tree(
+    link: Link,
+    source: str,
+    whole: bytes | None,
+    target: Path,
+    meter: _Meter,
+    limit: int,
+    skipped: list[str],
+) -> None:
+    def skip(what: str) -> None:
+        skipped.append(what if len(skipped) < 20 else "")
+
+    if target.exists() and not target.is_dir():
+        raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), str(target))
+    target.mkdir(parents=True, exist_ok=True)
+    unpacker = Unpacker(target, limit, skip)
+    ledger = link.channel.ledger
+    serial = ledger.open()
+    try:
+        if whole is None:
+            archive = to_text(
+                (await link.change("archive.sh", "pack", source, serial)).check(source)[0]
+            )
+            # Messages that tar prints on success come before the path.
+            await _fetch(link, archive.rpartition("\n")[2], unpacker.feed, meter, limit + 2**30)
+        else:
+            await link.driver.call(functools.partial(unpacker.feed, whole))
+            meter.advance(len(whole))
+        await link.driver.call(unpacker.finish)
+    finally:
+        ledger.settle(serial, claimed=False)
+        if whole is None:
+            ledger.discard(serial, large=True)
+        unpacker.close()
+
+
+async def _fetch(
+    link: Link, path: str, write: Callable[[bytes], object], meter: _Meter, limit: int
+) -> ranges.Stamp:
+    async def consume(data: bytes, size: int) -> None:
+        await link.driver.finish(functools.partial(write, data))
+        meter.total = size
+        meter.advance(len(data))
+
+    return await ranges.fetch(link, path, consume, limit=limit, advice=_ADVICE)
+
+
+async def _finish(link: Link, meter: _Meter, skipped: list[str]) -> None:
+    if meter.done > 2**20:
+        await link.tidy()
+    if skipped:
+        message = f"Skipped {len(skipped)}: {'; '.join(filter(None, skipped[:20]))}"
+        logger.warning("%s", message)
+        warnings.warn(message, stacklevel=5)

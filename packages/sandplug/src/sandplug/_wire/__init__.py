@@ -1,0 +1,1 @@
+"""All that makes providers behave alike: scripts, framing, chunking and replay."""

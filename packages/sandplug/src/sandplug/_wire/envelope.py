@@ -1,0 +1,88 @@
+"""Turns a call of a script's function into a shell command."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from . import scripts
+from .channel import Channel
+from .ledger import Sweep
+from .scripts import Word
+
+_HEADER_ROOM = 1000  # For the variables that differ between copies of a request.
+
+
+@dataclass
+class Call:
+    """A function of a script in `sh/`, and its arguments.
+
+    Attributes:
+        seconds: How long one copy may work. `None` means the sandbox's default timeout.
+        changes: It must take effect at most once, and so carries a claim.
+        payload: Bytes that the script reads with `payload`. An iterable is read once.
+        serial: The request's number, if the caller opened it and will discard its files.
+    """
+
+    script: str
+    words: Sequence[Word]
+    variables: Mapping[str, Word] = field(default_factory=dict)
+    payload: bytes | Iterable[bytes] = b""
+    changes: bool = False
+    seconds: float | None = None
+    deadline: float | None = None
+    serial: int | None = None
+
+
+class Envelope:
+    """A call made ready to send, as often as it takes."""
+
+    def __init__(self, channel: Channel, call: Call, serial: int) -> None:
+        self.channel = channel
+        self.call = call
+        self.serial = serial
+        self.token = os.urandom(8).hex()
+        self.claims = call.changes and not channel.limits.reliable
+        library = scripts.load("base.sh", call.script)
+        self.can_sweep = "sweep()" in library
+        words = " ".join([scripts.quote(word) for word in call.words])
+        self.script = scripts.assignments(call.variables) + library + words
+        self.source = "="
+        self.length = 0
+        self.stdin = b""
+        self.sweep: Sweep | None = None
+        self.has_files = False
+        self.sent = 0
+
+    @property
+    def room(self) -> int:
+        """How many characters the command has to spare. Below 0, the script does not fit."""
+        channel = self.channel
+        quotes = 0 if channel.limits.exact else 3 * self.script.count("'")
+        workdir = 4 * len(scripts.to_bytes(channel.workdir or ""))
+        return channel.command_bytes - len(self.script) - quotes - workdir - _HEADER_ROOM
+
+    def command(self, skip: int) -> str:
+        channel, sweep = self.channel, self.sweep
+        header = scripts.assignments(
+            {
+                "token": self.token,
+                "workdir": channel.workdir,
+                "raw": channel.raw,
+                "client": channel.ledger.client,
+                "serial": self.serial,
+                "claim": self.claims and self.serial,
+                "again": self.sent > 0,
+                "window": channel.window,
+                "budget": channel.budget,
+                "skip": skip,
+                "floor": sweep.floor if sweep else None,
+                "garbage": " ".join(map(str, sweep.garbage)) if sweep else None,
+                "thorough": sweep.thorough if sweep else None,
+                "length": self.length,
+            }
+        )
+        # In braces, so that a command that is cut short on the way does nothing at all.
+        script = f"{{ {header}source={self.source}\n{self.script}\n}}"
+        return script if channel.limits.exact else scripts.in_new_shell(script)

@@ -1,0 +1,270 @@
+"""Runs a user's command through the shell wrapper: started once, then polled to its end."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from .. import _threads
+from .._drivers import BLOCKING, drive
+from .._errors import OutcomeUnknownError, ProviderError
+from .._provider.options import MAX_ARGUMENT_BYTES
+from . import scripts
+from .envelope import Call
+from .frames import Answer, malformed, number
+from .link import Link
+
+STREAM_WINDOW = 4 * 2**20  # What the sandbox holds for a reader that follows the output.
+_LONGEST_WAIT = 50.0  # Proxies tend to drop a connection that is silent for a minute.
+_STATE = re.compile(r"\bexit\.(\d{1,3})\b")
+
+
+class Sink(Protocol):
+    """Takes one stream's bytes in order. `skip` stands for those that were not kept."""
+
+    @property
+    def size(self) -> int: ...
+
+    def feed(self, data: bytes) -> None: ...
+
+    def skip(self, count: int) -> None: ...
+
+
+@dataclass(frozen=True)
+class Command:
+    line: str | tuple[str, ...]
+    cwd: str | None
+    env: Mapping[str, str]
+    stdin: bytes = b""
+    timeout: float | None = None
+
+
+@dataclass
+class Watch:
+    """Which of a job's output is wanted, and where it goes.
+
+    The first `head` and last `tail` bytes are wanted once it has ended or, if `eager`, all of it
+    as it comes. A job with two sinks is stopped when a stream passes `head`.
+    """
+
+    sinks: Mapping[str, Sink]
+    head: int = 0
+    tail: int = 0
+    eager: bool = False
+
+
+@dataclass
+class Status:
+    exit_code: int | None = None
+    reason: str | None = None
+    lost_output: bool = False
+    sizes: dict[str, int] = field(default_factory=dict)
+    has_more: bool = False
+
+
+class RemoteJob:
+    """A job's folder in the sandbox. `name` is its path under the state folder."""
+
+    def __init__(self, link: Link, name: str, watch: Watch) -> None:
+        self._link = link
+        self._name = name
+        self._watch = watch
+        self._refused = False
+        limit = link.channel.limits.call_seconds
+        self._longest_wait = min(_LONGEST_WAIT, limit * 0.6) if limit else _LONGEST_WAIT
+
+    async def start(
+        self, command: Command, serial: int, wait: float, deadline: float | None = None
+    ) -> Status:
+        script = _job_script(command, self._watch, follows=wait > 0)
+        call = self._call(
+            "start.sh", ("start_job", command.cwd or ".", len(script)), wait, deadline
+        )
+        call.payload, call.changes, call.serial = script + command.stdin, True, serial
+        answer = await self._link.send(call)
+        if answer.error_name == "ESRCH":
+            raise _vanished()
+        self._refused = answer.code != 0 and answer.error_name != "ESTALE"
+        answer.check(command.cwd or self._link.channel.workdir or ".")
+        return self._read(answer)
+
+    async def poll(self, wait: float, deadline: float | None = None) -> Status:
+        return await self._ask(self._call("job.sh", ("poll_job",), wait, deadline))
+
+    async def stop(self, reason: str, deadline: float | None = None) -> Status:
+        return await self._ask(self._call("job.sh", ("stop_job", reason), 5, deadline))
+
+    async def abandon(self, serial: int, cause: BaseException) -> None:
+        """Kill the job, or keep it from starting if its request has not arrived yet."""
+        if self._refused:
+            return
+        if isinstance(cause, OutcomeUnknownError | ProviderError):
+            # The transport is in trouble, so the caller does not wait for this.
+            link = Link(self._link.channel, BLOCKING)
+            _threads.submit(lambda: drive(RemoteJob(link, self._name, Watch({}))._cancel(serial)))
+        else:
+            with self._link.driver.shield():
+                await RemoteJob(self._link, self._name, Watch({}))._cancel(serial)
+
+    async def _cancel(self, serial: int) -> None:
+        deadline = time.monotonic() + 5 + self._link.channel.limits.latency_seconds
+        call = self._call("start.sh", ("cancel_job", "cancel"), 0, deadline)
+        call.changes, call.serial, call.seconds = True, serial, 5
+        with contextlib.suppress(Exception):  # The sandbox's own watchdog remains.
+            await self._link.send(call)
+
+    async def _ask(self, call: Call) -> Status:
+        answer = await self._link.send(call)
+        if answer.error_name == "ESRCH":
+            raise ProcessLookupError(f"The sandbox knows no process {self._name.split('/')[1]!r}.")
+        answer.check(self._name)
+        return self._read(answer)
+
+    def _call(
+        self, script: str, words: tuple[scripts.Word, ...], wait: float, deadline: float | None
+    ) -> Call:
+        watch, wait = self._watch, max(min(wait, self._longest_wait), 0)
+        patience = math.ceil(wait / (0.1 if watch.eager else 2))
+        variables: dict[str, scripts.Word] = {
+            "name": self._name,
+            "patience": patience,
+            "nap": f"{wait / (patience or 1) * (0.8 if watch.eager else 1):.3f}",
+            "eager": watch.eager,
+            "head": watch.head,
+            "tail": watch.tail,
+            **{
+                name: watch.sinks[name].size if name in watch.sinks else 0
+                for name in ("out", "err")
+            },
+        }
+        return Call(script, words, variables, seconds=wait + 1, deadline=deadline)
+
+    def _read(self, answer: Answer) -> Status:
+        state = answer.fields[0][:2000].decode(errors="replace")
+        if state.startswith("dead"):
+            raise _vanished()
+        status = Status()
+        progress = False
+        for label, data in zip(answer.fields[1::2], answer.fields[2::2], strict=False):
+            name, _, position = label.decode(errors="replace").partition(" ")
+            offset, sink = number(position.encode()), self._watch.sinks.get(name)
+            if name.endswith("-size"):
+                status.sizes[name.removesuffix("-size")] = offset
+            elif sink and offset >= sink.size and data:
+                sink.skip(offset - sink.size)
+                sink.feed(data)
+                progress = True
+        if state.startswith("finished"):
+            code = _STATE.search(state)
+            if not code:
+                raise malformed("an exit code")
+            status.exit_code = int(code[1])
+            status.reason = next(
+                (why for why in ("timeout", "limit") if f"why.{why}" in state), None
+            )
+            status.lost_output = "out-lost" in state or "err-lost" in state
+            status.has_more = progress and any(
+                sink.size < status.sizes.get(name, 0) for name, sink in self._watch.sinks.items()
+            )
+        return status
+
+
+async def run(link: Link, command: Command, watch: Watch) -> Status:
+    """Run a command to its end. If that is interrupted, the command is killed."""
+    ledger = link.channel.ledger
+    serial = ledger.open()
+    job = RemoteJob(link, f"{ledger.client}/{serial}.job", watch)
+    status = None
+    try:
+        status = await _follow(link, job, command, serial)
+    except BaseException as error:
+        await job.abandon(serial, error)
+        raise
+    finally:
+        ledger.settle(serial, claimed=True)
+        size = len(command.stdin) + (sum(status.sizes.values()) if status else math.inf)
+        ledger.discard(serial, large=size > 64 * 1024)
+    return status
+
+
+async def _follow(link: Link, job: RemoteJob, command: Command, serial: int) -> Status:
+    latency = link.channel.limits.latency_seconds
+    allowed = (command.timeout or math.inf) + 1
+    staging = len(command.stdin) + len(command.line) > link.channel.command_bytes // 2
+    began = time.monotonic()
+    status = await job.start(
+        command, serial, allowed, None if staging else began + allowed + latency
+    )
+    link.channel.ledger.settle(serial, claimed=False)
+    due = (time.monotonic() if staging else began) + allowed
+    try:
+        while status.exit_code is None and (left := due - time.monotonic()) > 0:
+            asked = time.monotonic()
+            status = await job.poll(left, due + latency)
+            if status.exit_code is None and time.monotonic() - asked < 0.02:
+                await link.driver.sleep(0.02)
+        # The sandbox's watchdog should have acted by now.
+        for _ in range(3):
+            if status.exit_code is None:
+                status = await job.stop("timeout", time.monotonic() + 5 + latency)
+        if status.exit_code is None:
+            raise OutcomeUnknownError("The command is past its timeout and could not be stopped.")
+        give_up = time.monotonic() + max(link.channel.timeout, 600)
+        while status.has_more:
+            if time.monotonic() > give_up:
+                raise ProviderError("its output did not end")
+            status = await job.poll(0)
+    except ProcessLookupError:
+        raise _vanished() from None
+    except ProviderError as error:
+        raise OutcomeUnknownError(
+            f"The command started, but its result did not come back: {error}"
+        ) from error
+    if status.exit_code is None:
+        raise malformed("a status")
+    return status
+
+
+def _vanished() -> OutcomeUnknownError:
+    return OutcomeUnknownError(
+        "The command started, but what records its result was killed or removed inside the sandbox."
+    )
+
+
+def _job_script(command: Command, watch: Watch, *, follows: bool) -> bytes:
+    variables: dict[str, scripts.Word] = {
+        # The leading zero keeps the watchdog out of a search for the user's own "sleep 60".
+        "timeout": command.timeout and f"0{command.timeout:.3f}",
+        "merged": "err" not in watch.sinks,
+        "strict": "err" in watch.sinks,
+        "streaming": watch.eager and follows,
+        "head": watch.head,
+        "tail": max(watch.tail, STREAM_WINDOW if watch.eager else 0),
+        "mark": os.urandom(12).hex(),
+        "marker": os.urandom(8).hex(),
+    }
+    settings = scripts.assignments(variables) + scripts.load("supervisor.sh")
+    return b'%slaunch() {\n%s\n}\n"$@"\nexit\n' % (settings.encode(), _launch(command))
+
+
+def _launch(command: Command) -> bytes:
+    """The body of a function that gets the shell as $1 and the job's folder as $2."""
+
+    def word(text: str) -> bytes:
+        return scripts.quote_raw(scripts.to_bytes(text))
+
+    lines = [b"export " + word(f"{name}={value}") for name, value in command.env.items()]
+    if not isinstance(command.line, str):
+        lines.append(b"exec " + b" ".join(map(word, command.line)))
+    elif len(line := word(command.line)) <= MAX_ARGUMENT_BYTES:
+        lines.append(b'exec "$1" -c -- ' + line + b' "${1##*/}"')
+    else:
+        lines.insert(0, b"printf %s " + line + b' >"$2/command" || exit 126')
+        lines.append(b"""exec "$1" -c '. "$0"' "$2/command\"""")
+    return b"\n".join(lines)

@@ -1,0 +1,8 @@
+# Zombies count as dead: many images have no init that reaps them.
+is_alive() {
+  if { read -r process <"/proc/$1/stat"; } 2>/dev/null; then
+    case ${process##*) } in [ZX]*) return 1 ;; esac
+  else
+    kill -0 "$1" 2>/dev/null
+  fi
+}

@@ -1,0 +1,37 @@
+# Every request starts with this. The client has assigned the request's variables above it.
+#   token    unique to the request; marks its frame and separates the fields of its reply
+#   workdir  empty until the client has learnt where the transport's commands start
+#   source   where the payload is: "stdin", a folder of staged pieces, or itself in base64
+
+given_locale=${LC_ALL+=$LC_ALL} given_path=$PATH
+export LC_ALL=C PATH="$PATH:/usr/bin:/bin"
+unset CDPATH GREP_OPTIONS POSIXLY_CORRECT TAR_OPTIONS
+workdir=${workdir:-$PWD}
+
+fail() {
+  printf '\nerrno:%s\n' "$1" >&2
+  exit 1
+}
+
+next_field() { printf '\n%s\n' "$token"; }
+
+# The last field of every body is the exit code and whatever went to stderr.
+answer() {
+  { complaint=$("$@" 2>&1 >&3 3>&-); } 3>&1
+  printf '\n%s\n%s %.1500s' "$token" "$?" "$complaint"
+}
+
+# The markers are put together here, so a transport that echoes the command shows none.
+frame() { printf '\n<%s %s\n%s\n%s>\n' "$token" "$1" "$2" "$token"; }
+
+# Replies with what a command prints. The frame states its length, in base64 characters.
+reply() {
+  if [ "$raw" ]; then
+    printf '\n<%s raw\n' "$token"
+    answer "$@"
+    printf '\n%s>\n' "$token"
+  else
+    body=$(answer "$@" | base64)
+    frame "${#body}" "$body"
+  fi
+}

@@ -1,0 +1,38 @@
+# A record is "mode size time path//" and a newline. No name can hold "//", so any name is safe.
+. ./paged.sh
+. ./paths.sh
+
+record='%f %s %Y %n//'
+
+# Fields: the folder, then at most $2 bytes of records for what the tests of find select in $3.
+# A link has a second record, for its target, unless it dangles.
+list_entries() {
+  enter "$1"
+  [ -r . ] || fail EACCES
+  printf %s "$PWD"
+  next_field
+  limit=$2 start=$3 depth=$4
+  shift 4
+  [ -d "$start" ] || return 0
+  # The tests stand twice because BusyBox never runs an "-exec +" that is inside parentheses.
+  # shellcheck disable=SC2016
+  find "$start" -mindepth 1 -maxdepth "$depth" "$@" ! -type l -exec stat -c "$record" {} + -o \
+    -type l "$@" -exec sh -c 'stat -c "$0" "$@"; stat -Lc "$0" "$@" 2>/dev/null; :' "$record" {} + |
+    head -c "$limit"
+}
+
+stat_path() {
+  need_path "$1"
+  case $path/ in */../*)
+    if [ -d "$path" ]; then
+      enter "$path"
+      path=$PWD
+    else
+      name=${path##*/}
+      enter "${path%/*}/"
+      path=$PWD/$name
+    fi
+    ;;
+  esac
+  stat -L -c '%f %s %Y %n' "$path"
+}

@@ -1,0 +1,24 @@
+# Replies that may exceed $window characters. The client asks again with $skip for the rest.
+# The body waits in a spool file. On a full disk it is made anew, and its digest shows a change.
+. ./state.sh
+
+paged() {
+  [ -z "$raw" ] || {
+    reply "$@"
+    return
+  }
+  if [ "$skip" -gt 0 ] && find_state && [ -e "$mine/$serial.spooled" ]; then
+    body=$(cat "$mine/$serial.spool")
+  else
+    body=$(answer "$@" | base64)
+    if [ "$skip" = 0 ] && [ "${#body}" -le "$window" ]; then
+      frame "${#body}" "$body"
+      return
+    fi
+    open_state && printf %s "$body" >"$mine/$serial.spool" && true >"$mine/$serial.spooled"
+  fi 2>/dev/null
+  digest=$(printf %s "$body" | md5sum)
+  page=$({ printf %s "$body" | tail -c "+$((skip + 1))" | head -c "$window"; } 2>/dev/null && echo .)
+  page=${page%.}
+  frame "${#page} ${#body} ${digest%% *}" "$page"
+}

@@ -1,0 +1,54 @@
+# Checks that fail with the error that the kernel would give.
+
+# Sets $path. Being absolute, it can never be taken for an option.
+locate() {
+  case $1 in
+    /*) path=$1 ;;
+    *) path=${workdir%/}/$1 ;;
+  esac
+}
+
+# Fails if something above $path explains why it cannot be reached.
+check_parents() {
+  above=$path
+  while [ "$above" ] && [ ! -e "$above" ]; do
+    [ ! -L "$above" ] || case $(stat -L "$above" 2>&1) in *ymbolic\ link*) fail ELOOP ;; esac
+    above=${above%/*}
+  done
+  [ -d "$above/" ] || fail ENOTDIR
+  [ -x "$above/" ] || fail EACCES
+}
+
+need_path() {
+  locate "$1"
+  [ -e "$path" ] && return
+  check_parents
+  fail ENOENT
+}
+
+need_regular() {
+  [ ! -d "$path" ] || fail EISDIR
+  [ -f "$path" ] || fail ENOTREG
+}
+
+need_file() {
+  need_path "$1"
+  need_regular
+  [ -r "$path" ] || fail EACCES
+}
+
+# Only the kernel knows where "link/.." leads.
+enter() {
+  need_path "$1"
+  [ -d "$path" ] || fail ENOTDIR
+  case $path/ in
+    */../*) cd -P "$path" ;;
+    *) cd "$path" ;;
+  esac 2>/dev/null || fail EACCES
+}
+
+make_parents() {
+  [ -d "${path%/*}/" ] && [ -x "${path%/*}/" ] && return
+  check_parents
+  mkdir -p "${path%/*}" || exit
+}

@@ -1,0 +1,21 @@
+. ./paged.sh
+. ./paths.sh
+
+# Fields: the whole file, if it has at most $4 bytes. Otherwise its line and byte counts, its
+# start, its last byte, and at most $5 bytes of the $3 lines from line $2 on.
+read_page() {
+  need_file "$1"
+  counts=$(wc -lc <"$path") || exit
+  if [ "${counts##* }" -le "$4" ]; then
+    head -c "$5" "$path"
+    return
+  fi
+  printf %s "$counts"
+  next_field
+  head -c 1024 "$path" || exit
+  next_field
+  tail -c 1 "$path" || exit
+  next_field
+  # Those upstream of a head are cut off by design; the client checks the page by the counts.
+  { tail -n "+$2" "$path" | head -c "$5"; } 2>/dev/null | head -n "$3"
+}

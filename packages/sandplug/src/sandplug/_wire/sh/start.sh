@@ -1,0 +1,35 @@
+. ./once.sh
+. ./payload.sh
+. ./paths.sh
+. ./job.sh
+
+# The payload is the job's script, of $2 bytes, and then the command's standard input.
+launch_job() {
+  enter "$1"
+  open_state || fail ENOSTATE
+  job=$state/$name
+  mkdir -p "$job" || fail ENOSTATE
+  (receive "$job/script") || { rm -rf "$job" && fail ENOSTATE; }
+  if [ "$length" -gt "$2" ]; then
+    tail -c "+$(($2 + 1))" "$job/script" >"$job/stdin" && truncate -s "$2" "$job/script" || exit
+  fi
+  true >"$job/out.$origin" || fail ENOSTATE
+  export SANDPLUG_FOLDER="$PWD" SANDPLUG_PATH="$given_path" SANDPLUG_LOCALE="$given_locale"
+  if command -v setsid >/dev/null; then
+    # The second setsid finds itself a group leader, and so forks: detached without "&".
+    setsid setsid /bin/sh "$job/script" supervise </dev/null
+  else
+    /bin/sh "$job/script" supervise </dev/null &
+  fi
+}
+
+start_job() {
+  once launch_job "$@"
+  if [ "$code" = 0 ]; then poll_job; else reply recount; fi
+}
+
+# Takes the claim of a start that is still on its way, or waits for one that is under way.
+cancel_job() {
+  once fail ESTALE
+  stop_job "$1"
+}

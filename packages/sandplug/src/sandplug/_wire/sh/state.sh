@@ -1,0 +1,58 @@
+# What the core keeps in the sandbox: one private folder, outside the working directory.
+#   $state/$client/N        the claim of request N, and then its result
+#   $state/$client/floor.N  requests below N are settled, and refused if they arrive again
+#   $state/$client/N.*      that request's job, staged payload or spooled reply
+#   $state/spawned/ID       a background process
+
+is_private() { [ -O "$1" ] && [ ! -L "$1" ]; }
+
+# A folder that exists wins over one that could be made, so a full disk does not move it.
+find_state() {
+  for make in : 'mkdir -m 700'; do
+    for base in "${TMPDIR:-/tmp}" /tmp /var/tmp /dev/shm; do
+      case $base/ in "$workdir"/* | [!/]*) continue ;; esac
+      state=$base/.sandplug
+      [ ! -e "$state" ] || is_private "$state" || state=$state-$(id -u)
+      $make "$state" 2>/dev/null
+      mine=$state/$client
+      is_private "$state" && return
+    done
+  done
+  return 1
+}
+
+open_state() {
+  find_state && { [ -d "$mine" ] || mkdir -p "$mine" 2>/dev/null; }
+}
+
+# The floor rises before any claim under it goes, so a late copy always meets one of the two.
+sweep() {
+  [ "$floor" ] && find_state && cd "$mine" || return 0
+  true >"floor.$floor" || floor=0
+  set --
+  for entry in *; do
+    case $entry in
+      floor.*) [ "${entry#*.}" -lt "$floor" ] ;;
+      *.*) case " $garbage " in *" ${entry%%.*} "*) ;; *) false ;; esac ;;
+      *) [ "$entry" -lt "$floor" ] ;;
+    esac && set -- "$@" "$entry"
+  done
+  rm -rf "$@"
+  [ "$thorough" ] || return 0
+  # A day on, no request of a vanished client can still arrive.
+  find "$state" -mindepth 1 -maxdepth 1 ! -name spawned -mmin +1440 | while read -r old; do
+    has_running_job "$old" || rm -rf "$old"
+  done
+  find "$state/spawned" -maxdepth 2 -name finished -mmin +1440 | while read -r old; do
+    rm -rf "${old%/*}"
+  done
+}
+
+has_running_job() {
+  for supervisor in "$1"/*.job/supervisor.*; do
+    [ ! -e "${supervisor%/*}/finished" ] && kill -0 "${supervisor##*.}" && return
+  done
+  return 1
+}
+
+[ -z "$floor" ] || (sweep) >/dev/null 2>&1

@@ -1,0 +1,17 @@
+. ./replace.sh
+
+# $2 is a mode to set. With $3, only a file that still has that MD5 digest is replaced.
+write_file() {
+  locate "$1"
+  case $path in */) fail EISDIR ;; esac
+  follow_link
+  make_parents
+  mode=
+  begin
+  if [ "$3" ]; then
+    digest=$(md5sum <"$path") || exit
+    [ "${digest%% *}" = "$3" ] || fail EAGAIN
+  fi
+  receive "$draft"
+  commit "$length" "$2"
+}

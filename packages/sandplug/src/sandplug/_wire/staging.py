@@ -1,0 +1,108 @@
+"""Gets a request's data to the sandbox: inside the command, on stdin, or ahead of it in pieces."""
+
+from __future__ import annotations
+
+import base64
+import functools
+import itertools
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from .._errors import ProviderError
+from .._provider.connection import MAX_PIECE_BYTES
+from . import scripts
+from .envelope import Call, Envelope
+from .frames import malformed
+
+if TYPE_CHECKING:
+    from .link import Link
+
+
+async def pack(link: Link, envelope: Envelope) -> None:
+    limits, payload = link.channel.limits, envelope.call.payload
+    stage = None
+    if envelope.room < 0:
+        stage = await _open_stage(link, envelope)
+        await _send_pieces(link, stage, "script", [envelope.script.encode()])
+        envelope.script = f'eval "$(cat {scripts.quote(stage)}/script.*)"'
+    if payload == b"":
+        return
+
+    inline, most = _inline_bytes(envelope), _most_bytes(envelope)
+    rest = iter(() if isinstance(payload, bytes) else payload)
+    if not isinstance(payload, bytes):
+        payload = await link.driver.call(functools.partial(_gather, rest, most + 1))
+    envelope.length = len(payload)
+    if len(payload) > most:
+        stage = stage or await _open_stage(link, envelope)
+        envelope.source = scripts.quote(stage)
+        envelope.length = await _send_pieces(link, stage, "piece", itertools.chain([payload], rest))
+    # Across a network, stdin takes requests of its own.
+    elif len(payload) > inline or (limits.reliable and 0 < len(payload) <= limits.stdin_bytes):
+        envelope.source, envelope.stdin = "stdin", payload
+    else:
+        envelope.source = "=" + base64.b64encode(payload).decode()
+
+
+def _inline_bytes(envelope: Envelope) -> int:
+    return max(envelope.room // 4 * 3, 0)
+
+
+def _most_bytes(envelope: Envelope) -> int:
+    return min(max(_inline_bytes(envelope), envelope.channel.limits.stdin_bytes), MAX_PIECE_BYTES)
+
+
+async def _open_stage(link: Link, envelope: Envelope) -> str:
+    call = Call("stage.sh", ("reply", "open_stage"), serial=envelope.serial)
+    if Envelope(link.channel, call, 0).room < 0:
+        raise ProviderError("The limit on a command's size is too low: sandplug needs 4 KiB.")
+    envelope.has_files = True
+    stage = scripts.to_text((await link.send(call)).check("the staging folder")[0])
+    if not stage.startswith("/") or "\0" in stage or len(stage) > 500:
+        raise malformed("a path")
+    return stage
+
+
+async def _send_pieces(link: Link, stage: str, prefix: str, data: Iterable[bytes]) -> int:
+    """Send data as numbered files, with one piece in memory at a time. Returns its length."""
+
+    def put(index: int, piece: bytes = b"") -> Call:
+        return Call("piece.sh", ("reply", "put_piece", stage, f"{prefix}.{index:08}"), {}, piece)
+
+    native = link.channel.transfer
+    size = MAX_PIECE_BYTES if native else _most_bytes(Envelope(link.channel, put(0), 0))
+    pieces = _resize(data, size)
+    index = length = 0
+    while piece := await link.driver.call(lambda: next(pieces, b"")):
+        if native:
+            path = f"{stage}/{prefix}.{index:08}"
+            await link.transfer(functools.partial(native.put_file, path, piece))
+        else:
+            (await link.send(put(index, piece))).check("the staging folder")
+        index, length = index + 1, length + len(piece)
+    return length
+
+
+def _gather(chunks: Iterator[bytes], size: int) -> bytes:
+    """At least `size` bytes, unless the chunks end first."""
+    gathered = bytearray()
+    for chunk in chunks:
+        gathered += chunk
+        if len(gathered) >= size:
+            break
+    return bytes(gathered)
+
+
+def _resize(chunks: Iterable[bytes], size: int) -> Iterator[bytes]:
+    pending = bytearray()
+    for chunk in chunks:
+        view = memoryview(chunk)
+        while view:
+            wanted = size - len(pending)
+            pending += view[:wanted]
+            view = view[wanted:]
+            if len(pending) == size:
+                yield bytes(pending)
+                pending.clear()
+    if pending:
+        yield bytes(pending)
