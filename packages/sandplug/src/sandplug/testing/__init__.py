@@ -1,0 +1,1 @@
+"""Tools for testing providers, and programs that use sandboxes."""

@@ -1,0 +1,116 @@
+"""An emulator's sandboxes."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ..._errors import SandboxGoneError
+from ..._local import snapshots, state
+from ..._opening import open_sandbox
+from ..._sandbox import Sandbox
+from ._processes import MachineProcess
+
+_FOREVER = 30 * 86400
+_KEPT_PROCESSES = 200
+
+
+class Machine:
+    """One emulated sandbox.
+
+    Attributes:
+        sandbox: The `local` sandbox behind it, for files, ports and `run_code`.
+        data: Whatever the emulator records about it.
+        processes: The latest ones, by the id that `start` was given.
+    """
+
+    def __init__(
+        self, machine_id: str, sandbox: Sandbox, env: Mapping[str, str], ttl: float
+    ) -> None:
+        self.id = machine_id
+        self.sandbox = sandbox
+        self.env = dict(env)
+        self.data: dict[str, Any] = {}
+        self.processes: dict[str, MachineProcess] = {}
+        self.created = time.time()
+        self.expires = self.created + ttl
+        self._folder = f"{state.state_folder('local')}/{sandbox.id}"
+        self._lock = threading.Lock()
+
+    @property
+    def alive(self) -> bool:
+        return time.time() < self.expires
+
+    def extend(self, ttl: float) -> None:
+        self.sandbox.extend(ttl)
+        self.expires = time.time() + ttl
+
+    def end(self) -> None:
+        """As a deletion or an expiry does."""
+        self.expires = min(self.expires, time.time())
+        self.sandbox.destroy()
+
+    def start(
+        self,
+        process_id: str,
+        argv: Sequence[str],
+        *,
+        cwd: str | None = None,
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+    ) -> MachineProcess:
+        """Start a process, even if the id is taken. Raises `SandboxGoneError` or `OSError`."""
+        variables = {**self.env, **(env or {})}
+        process = MachineProcess(
+            self._folder, argv, cwd or self.sandbox.workdir, variables, timeout
+        )
+        with self._lock:
+            self.processes[process_id] = process
+            ended = [key for key, each in self.processes.items() if each.drained]
+            for key in ended[:-_KEPT_PROCESSES]:
+                del self.processes[key]
+        return process
+
+
+class Machines:
+    """The registry. Its methods block: call them from a thread."""
+
+    def __init__(self) -> None:
+        self._all: dict[str, Machine] = {}
+        self._snapshots: list[str] = []
+
+    def create(
+        self,
+        machine_id: str,
+        *,
+        ttl: float | None,
+        env: Mapping[str, str] | None = None,
+        **options: Any,
+    ) -> Machine:
+        """`options` are those of `local`, such as `workdir` and `snapshot`. It has no network."""
+        sandbox = open_sandbox("local", ttl=ttl or _FOREVER, **options)
+        machine = self._all[machine_id] = Machine(machine_id, sandbox, env or {}, ttl or _FOREVER)
+        return machine
+
+    def get(self, machine_id: str) -> Machine | None:
+        """Also one that has ended: see `Machine.alive`."""
+        return self._all.get(machine_id)
+
+    def living(self) -> list[Machine]:
+        """Those that a service would be billing for, oldest first."""
+        return [machine for machine in list(self._all.values()) if machine.alive]
+
+    def snapshot(self, machine: Machine) -> str:
+        """An id for the `snapshot` option of `create`. It goes when the emulator stops."""
+        self._snapshots.append(snapshot_id := machine.sandbox.snapshot())
+        return snapshot_id
+
+    def close(self) -> None:
+        for machine in list(self._all.values()):
+            with contextlib.suppress(SandboxGoneError):
+                machine.end()
+        while self._snapshots:
+            snapshots.delete(self._snapshots.pop())

@@ -1,0 +1,147 @@
+"""A plain process in an emulated sandbox, with none of the core's guarantees."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+import select
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from ..._local import state
+from ..._local.keeper import messages
+from ..._wire.scripts import to_bytes
+
+Stream = Literal["stdout", "stderr"]
+
+
+@dataclass(frozen=True)
+class Chunk:
+    stream: Stream
+    data: bytes
+
+
+class MachineProcess:
+    """Its stdin stays open until closed, and a background child keeps its output open.
+
+    The waiting methods block: call them from a thread.
+
+    Attributes:
+        chunks: All output so far, in the order read.
+        exit_code: `None` while it runs; 128+N after signal N.
+        timed_out: It was killed for passing its timeout.
+        lost: Its sandbox ended under it.
+        drained: It has exited and both streams have ended.
+
+    Raises:
+        OSError: It could not start: its folder is missing, or an argument is over 128 KiB.
+    """
+
+    def __init__(
+        self,
+        folder: str,
+        argv: Sequence[str],
+        cwd: str,
+        env: Mapping[str, str],
+        timeout: float | None,
+    ) -> None:
+        self.chunks: list[Chunk] = []
+        self.exit_code: int | None = None
+        self.timed_out = self.lost = self.drained = False
+        self._changed = threading.Condition()
+        self._stdin_lock = threading.Lock()
+        self._deadline = time.monotonic() + (timeout or math.inf)
+        self._peer = state.connect(folder, "calls")
+        words = [b"/bin/sh", b"-c", b'exec "$@"', b"sh", *map(to_bytes, argv)]
+        variables = [to_bytes(f"{name}={value}") for name, value in env.items()]
+        # With "s" the spawner answers "started" or "failed" before anything else.
+        request = [b"run", b"eis", to_bytes(cwd), b"%d" % len(words), *words, *variables]
+        pipes: list[int] = []
+        try:
+            messages.send(self._peer, request)
+            pipes = messages.receive(self._peer)[1]
+            answer = messages.receive(self._peer)[0]
+            if answer[0] != b"started":
+                raise OSError(int(answer[2]), os.strerror(int(answer[2])))
+        except (OSError, EOFError) as error:
+            self._peer.close()
+            for pipe in pipes:
+                os.close(pipe)
+            if isinstance(error, EOFError | ConnectionError):
+                raise state.gone(folder) from error
+            raise
+        self._stdin: int | None = pipes[2]
+        streams: dict[int, Stream] = {pipes[0]: "stdout", pipes[1]: "stderr"}
+        threading.Thread(target=self._pump, args=(streams,), daemon=True).start()
+
+    def output(self, stream: Stream) -> bytes:
+        return b"".join([chunk.data for chunk in self.chunks if chunk.stream == stream])
+
+    def write(self, data: bytes) -> None:
+        with self._stdin_lock, contextlib.suppress(BrokenPipeError):
+            view = memoryview(data)
+            while view and self._stdin is not None:
+                view = view[os.write(self._stdin, view) :]
+
+    def close_stdin(self) -> None:
+        with self._stdin_lock:
+            if self._stdin is not None:
+                os.close(self._stdin)
+                self._stdin = None
+
+    def kill(self) -> None:
+        """SIGKILL for it and what it started."""
+        with self._changed, contextlib.suppress(OSError):
+            if self.exit_code is None:
+                self._peer.send(b"k")
+
+    def wait(self, timeout: float | None = None, *, drained: bool = True) -> bool:
+        """Wait for the exit and, by default, for the end of the output. False on a timeout."""
+        with self._changed:
+            return self._changed.wait_for(
+                lambda: self.drained if drained else self.exit_code is not None, timeout
+            )
+
+    def chunks_after(self, count: int, timeout: float | None = None) -> list[Chunk]:
+        """Wait for more than `count` chunks. Empty on a timeout, and once it is drained."""
+        with self._changed:
+            self._changed.wait_for(lambda: len(self.chunks) > count or self.drained, timeout)
+            return self.chunks[count:]
+
+    def _pump(self, streams: dict[int, Stream]) -> None:
+        poll = select.poll()
+        for descriptor in (*streams, self._peer.fileno()):
+            poll.register(descriptor, select.POLLIN)
+        while streams or self.exit_code is None:
+            ready = poll.poll(min(max(self._deadline - time.monotonic(), 0), 3600) * 1000)
+            with self._changed:
+                for descriptor, _ in ready:
+                    if descriptor not in streams:
+                        poll.unregister(descriptor)
+                        self._hear_exit()
+                    elif data := os.read(descriptor, 2**20):
+                        self.chunks.append(Chunk(streams[descriptor], data))
+                    else:
+                        poll.unregister(descriptor)
+                        os.close(descriptor)
+                        del streams[descriptor]
+                if time.monotonic() >= self._deadline:
+                    self._deadline, self.timed_out = math.inf, self.exit_code is None
+                    self.kill()
+                self._changed.notify_all()
+        with self._changed:
+            self._peer.close()
+            self.drained = True
+            self._changed.notify_all()
+        self.close_stdin()
+
+    def _hear_exit(self) -> None:
+        try:
+            answer = messages.receive(self._peer)[0]
+        except EOFError:
+            answer, self.lost = [b"killed"], True
+        self.exit_code = int(answer[1]) if answer[0] == b"exit" else 137
