@@ -1,0 +1,69 @@
+"""One way to run commands and work on files in any sandbox."""
+
+from ._errors import (
+    AuthError,
+    BinaryFileError,
+    CommandError,
+    ConfigError,
+    EditError,
+    OutcomeUnknownError,
+    OutputLimitError,
+    ProviderError,
+    SandboxBusyError,
+    SandboxError,
+    SandboxGoneError,
+    SetupError,
+    UnsupportedError,
+)
+from ._opening import aopen_sandbox, create_sandbox, open_sandbox
+from ._ops.processes import Process
+from ._protocol import SandboxBackendProtocol
+from ._provider.base import Capabilities
+from ._results import (
+    CodeResult,
+    Endpoint,
+    ExecuteResponse,
+    FileInfo,
+    GrepMatch,
+    Listing,
+    ReadResult,
+    RunResult,
+    SandboxInfo,
+    Skill,
+    SnapshotInfo,
+)
+from ._sandbox import Sandbox
+
+__all__ = [
+    "AuthError",
+    "BinaryFileError",
+    "Capabilities",
+    "CodeResult",
+    "CommandError",
+    "ConfigError",
+    "EditError",
+    "Endpoint",
+    "ExecuteResponse",
+    "FileInfo",
+    "GrepMatch",
+    "Listing",
+    "OutcomeUnknownError",
+    "OutputLimitError",
+    "Process",
+    "ProviderError",
+    "ReadResult",
+    "RunResult",
+    "Sandbox",
+    "SandboxBackendProtocol",
+    "SandboxBusyError",
+    "SandboxError",
+    "SandboxGoneError",
+    "SandboxInfo",
+    "SetupError",
+    "Skill",
+    "SnapshotInfo",
+    "UnsupportedError",
+    "aopen_sandbox",
+    "create_sandbox",
+    "open_sandbox",
+]

@@ -1,0 +1,74 @@
+"""The `sandplug` command."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import signal
+import sys
+import warnings
+from typing import NoReturn
+
+import click
+
+from .._errors import SandboxError
+
+OWN_FAILURE = 125
+# Each command's module is imported only when it is named.
+_MODULES = {
+    "run": "running",
+    "create": "managing",
+    "ls": "managing",
+    "cp": "copying",
+    "rm": "managing",
+    "reap": "managing",
+    "mcp": "serving",
+    "check": "checking",
+    "emulate": "emulating",
+    "providers": "inspecting",
+    "doctor": "inspecting",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        module = importlib.import_module(f"{__name__}.{_MODULES[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name)
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="sandplug")
+def sandplug() -> None:
+    """Run commands and work on files in any sandbox."""
+
+
+def main() -> NoReturn:
+    # As exceptions, these leave the `with` blocks that destroy sandboxes.
+    for name in ("SIGTERM", "SIGHUP"):
+        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
+            signal.signal(getattr(signal, name), lambda number, _: sys.exit(128 + number))
+    warnings.showwarning = lambda message, *_, **__: click.echo(f"sandplug: {message}", err=True)
+    try:
+        with sandplug.make_context("sandplug", sys.argv[1:]) as context:
+            sys.exit(sandplug.invoke(context) or 0)
+    except click.exceptions.Exit as ending:
+        sys.exit(ending.exit_code)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        sys.exit(141)
+    except click.ClickException as error:
+        error.show()
+    except OSError as error:
+        subject = f"{error.filename}: " if error.filename else ""
+        click.echo(f"sandplug: {subject}{error.strerror or error}", err=True)
+    except SandboxError as error:
+        click.echo(f"sandplug: {error}", err=True)
+    sys.exit(OWN_FAILURE)

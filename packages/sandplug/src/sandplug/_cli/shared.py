@@ -1,0 +1,32 @@
+"""Options and output that several commands share."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Sequence
+
+import click
+
+spec_option = click.option(
+    "-s",
+    "--sandbox",
+    "spec",
+    metavar="SPEC",
+    help="A config string. [default: $SANDPLUG_SANDBOX or local]",
+)
+setup_option = click.option("--setup", metavar="SCRIPT", help="A script to run in it first.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(value, indent=2))
+
+
+def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    lines = [
+        [heading.upper() for heading in headings],
+        *([str(cell) for cell in row] for row in rows),
+    ]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        click.echo("  ".join(map(str.ljust, line, widths)).rstrip())

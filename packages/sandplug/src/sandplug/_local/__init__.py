@@ -1,0 +1,1 @@
+"""The built-in providers: `local`, in Linux namespaces, and `host`, with no isolation."""

@@ -1,0 +1,116 @@
+"""The handle on a `local` or `host` sandbox."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import socket
+import subprocess
+from typing import Any
+
+from .._errors import ConfigError, ProviderError, SandboxGoneError
+from .._provider.connection import MAX_PIECE_BYTES, Connection, Job, Limits, Reply, Request
+from .._results import Endpoint
+from .._wire.scripts import quote
+from . import calls, snapshots, state
+from .keeper import messages
+
+_REPLY_BYTES = 16 * 2**20
+
+
+class KeeperConnection(Connection):
+    limits = Limits(
+        command_bytes=120_000,
+        reply_bytes=_REPLY_BYTES,
+        stdin_bytes=MAX_PIECE_BYTES,
+        latency_seconds=1,
+        exact=True,
+        reliable=True,
+    )
+
+    def __init__(
+        self, folder: str, record: dict[str, Any], keeper: subprocess.Popen[bytes] | None = None
+    ) -> None:
+        self.id = folder.rpartition("/")[2]
+        self.workdir = record["workdir"]
+        self.env: dict[str, str] = record["env"]
+        self._folder = folder
+        self._saved: list[str] = record["saved"]
+        self._keeper = keeper
+
+    def run(self, request: Request) -> Reply:
+        output = bytearray()
+        return _reply(calls.run(self._folder, _job(request, output), b"/bin/sh"), output, request)
+
+    async def arun(self, request: Request) -> Reply:
+        output = bytearray()
+        code = await calls.arun(self._folder, _job(request, output), b"/bin/sh")
+        return _reply(code, output, request)
+
+    def run_job(self, job: Job) -> int | None:
+        return calls.run(self._folder, job)
+
+    async def arun_job(self, job: Job) -> int | None:
+        return await calls.arun(self._folder, job)
+
+    def destroy(self) -> None:
+        with contextlib.suppress(SandboxGoneError):
+            ask(self._folder, "control", [b"destroy"])  # Answered by closing, once all is gone.
+        if self._keeper:
+            self._keeper.wait()
+
+    def extend(self, ttl: float) -> None:
+        ask(self._folder, "control", [b"extend", b"%f" % ttl])
+
+    def endpoint(self, port: int) -> Endpoint:
+        with socket.create_server(("127.0.0.1", 0)) as listener:
+            outer = ask(self._folder, "calls", [b"forward", b"%d" % port], [listener.fileno()])
+        return Endpoint(f"http://127.0.0.1:{int(outer[0])}")
+
+    def make_workdir(self) -> None:
+        output = self.run(Request(command=f"mkdir -p {quote(self.workdir)}", timeout=60)).output
+        if output:
+            raise ConfigError(f"Cannot make the workdir {self.workdir}: {output!r}")
+
+    def snapshot(self) -> str:
+        return snapshots.save(self._folder, self._saved)
+
+
+def ask(
+    folder: str, name: str, fields: list[bytes], descriptors: list[int] | None = None
+) -> list[bytes]:
+    with state.connect(folder, name) as peer:
+        try:
+            messages.send(peer, fields, descriptors)
+            return messages.receive(peer)[0]
+        except (EOFError, ConnectionError):
+            raise state.gone(folder) from None
+
+
+def status(folder: str) -> tuple[dict[str, Any], float]:
+    """The record that the keeper holds in memory, as it may have secrets, and the expiry."""
+    record, expires = ask(folder, "control", [b"status"])[:2]
+    return json.loads(record), float(expires)
+
+
+def _job(request: Request, output: bytearray) -> Job:
+    def keep(data: bytes) -> None:
+        output.extend(data)
+        if len(output) > _REPLY_BYTES:
+            raise ProviderError("The sandbox's reply does not end. Its tools may be broken.")
+
+    return Job(
+        command=request.command,
+        cwd=None,
+        env={},
+        stdin=request.stdin,
+        timeout=request.timeout,
+        on_stdout=keep,
+        on_stderr=None,
+    )
+
+
+def _reply(code: int | None, output: bytearray, request: Request) -> Reply:
+    if code is None:
+        raise TimeoutError(f"it was stopped after {request.timeout:.0f} s")
+    return Reply(bytes(output))

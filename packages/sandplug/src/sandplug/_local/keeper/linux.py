@@ -1,0 +1,84 @@
+"""The system calls that Python 3.11 does not offer."""
+
+import contextlib
+import ctypes
+import fcntl
+import os
+import socket
+import struct
+
+NEW_MOUNTS, NEW_USERS = 0x20000, 0x10000000
+MS_NOSUID, MS_NODEV, MS_BIND, MS_REC, MS_SLAVE = 2, 4, 0x1000, 0x4000, 0x80000
+ATTR_READ_ONLY, ATTR_NOSUID, ATTR_NODEV, ATTR_IDMAP = 1, 2, 4, 0x100000
+PARENT_DEATH_SIGNAL, DUMPABLE, DROP_BOUNDING, SUBREAPER, NO_NEW_PRIVILEGES = 1, 4, 24, 36, 38
+_CWD, _EMPTY_PATH, _RECURSIVE = -100, 0x1000, 0x8000
+_OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442  # The same on every architecture.
+_KEYCTL = {"x86_64": 250, "aarch64": 219, "riscv64": 219}
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+
+def call(name: str, *arguments: int | str | bytes | None) -> int:
+    converted = [
+        ctypes.c_long(each) if isinstance(each, int) else each and os.fsencode(each)
+        for each in arguments
+    ]
+    result: int = getattr(_libc, name)(*[b"" if each == "" else each for each in converted])
+    if result < 0:
+        code = ctypes.get_errno()
+        paths = " ".join(each for each in arguments if isinstance(each, str))
+        raise OSError(code, f"{name} {paths}".strip() + f": {os.strerror(code)}")
+    return result
+
+
+def prctl(option: int, value: int) -> None:
+    call("prctl", option, value, 0, 0, 0)
+
+
+def clone_tree(path: str) -> int:
+    return call("syscall", _OPEN_TREE, _CWD, path, 1 | os.O_CLOEXEC | _RECURSIVE)
+
+
+def attach_tree(tree: int, path: str) -> None:
+    call("syscall", _MOVE_MOUNT, tree, "", _CWD, path, 4)
+
+
+def restrict(path: str, attributes: int, *, recursive: bool = True) -> None:
+    settings = struct.pack("4Q", attributes, 0, 0, 0)
+    call("syscall", _MOUNT_SETATTR, _CWD, path, _RECURSIVE * recursive, settings, len(settings))
+
+
+def map_owners(tree: int, user_namespace: int) -> None:
+    settings = struct.pack("4Q", ATTR_IDMAP, 0, 0, user_namespace)
+    call("syscall", _MOUNT_SETATTR, tree, "", _EMPTY_PATH | _RECURSIVE, settings, len(settings))
+
+
+def owner_of(namespace: int) -> int:
+    return fcntl.ioctl(namespace, 0xB701)  # NS_GET_USERNS
+
+
+def raise_loopback() -> None:
+    with socket.socket() as any_socket:
+        fcntl.ioctl(any_socket, 0x8914, struct.pack("16sH22x", b"lo", 0x49))  # SIOCSIFFLAGS
+
+
+def drop_privileges() -> None:
+    """Leave nothing that a program could inherit or regain, the caller's keyring included."""
+    with contextlib.suppress(KeyError, OSError):  # No keyrings here, or none left in the quota.
+        call("syscall", _KEYCTL[os.uname().machine], 1, None)
+    try:
+        for capability in range(64):
+            prctl(DROP_BOUNDING, capability)
+    except OSError as error:
+        if error.errno != 22:  # EINVAL ends the list.
+            raise
+    call("capset", struct.pack("Ii", 0x20080522, 0), bytes(24))
+    prctl(NO_NEW_PRIVILEGES, 1)
+    prctl(DUMPABLE, 0)
+
+
+def become(user: int | None) -> None:
+    if user is not None:
+        os.setgroups([])
+        os.setgid(user)
+        os.setuid(user)

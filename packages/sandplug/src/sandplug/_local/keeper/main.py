@@ -1,0 +1,204 @@
+"""The keeper. It reads a plan, and answers `ready` or the reason why not.
+
+On the `control` socket it takes `status`, `extend` with seconds, and `destroy`.
+"""
+
+import contextlib
+import functools
+import marshal
+import os
+import resource
+import signal
+import socket
+import sys
+import time
+
+from . import hunting, messages
+from .loop import Loop
+from .plan import Plan, Refusal
+from .spawner import Spawner
+
+if sys.platform == "linux":
+    from . import engines, linux, sharing
+
+
+class Keeper:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._expires = time.time() + plan.ttl
+        self._loop = Loop()
+        self._ending = False
+        self._spawner = self._init = 0
+        self._held: list[socket.socket] = []
+
+    def build(self) -> None:
+        plan = self._plan
+        # The control socket stays open to the very end: while it does, the folder is ours.
+        self._control = control = self._listen("control")
+        calls = self._listen("calls")
+        self._make_files()
+        if plan.engine:
+            if plan.user is not None:
+                plan.mounts = sharing.expose(plan.mounts, plan.user)
+            self._init, lifeline = engines.start(plan)
+            self._held.append(lifeline)
+        hunts, theirs = socket.socketpair()
+        self._held.append(hunts)
+        self._spawner = os.fork()
+        if not self._spawner:
+            self._become_spawner(calls, theirs)
+        calls.close()
+        theirs.close()
+        if complaint := messages.receive(hunts)[0]:
+            raise Refusal(complaint[0].decode())
+        self._loop.watch(control.fileno(), functools.partial(self._accept, control))
+        self._loop.watch(hunts.fileno(), functools.partial(self._hunt, hunts))
+
+    def serve(self) -> None:
+        owner = self._plan.owner
+        self._loop.watch_children(self._exited)
+        if owner and hasattr(os, "pidfd_open"):
+            with contextlib.suppress(OSError):  # Then the check below notices, a second later.
+                self._loop.watch(os.pidfd_open(owner), self.end)
+        while not self._ending and time.time() < self._expires and owner in (None, os.getppid()):
+            self._loop.step(min(self._expires - time.time(), 1))
+
+    def end(self, *_: object) -> None:
+        self._ending = True
+
+    def dismantle(self) -> None:
+        """Whoever asked for this waits for its connection to close, which it does on exit."""
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        for held in self._held:
+            held.close()  # The sandbox's init and the spawner end when theirs do.
+        give_up = time.monotonic() + 10
+        patience = time.monotonic() + (0.05 if self._init else 0)
+        while _has_children() and time.monotonic() < give_up:
+            if time.monotonic() >= patience:
+                hunting.kill_family(os.getpid(), None, spare_leader=True)
+            time.sleep(0.0005)
+        remove_tree(self._plan.folder)
+
+    def _listen(self, name: str) -> socket.socket:
+        listener = socket.socket(socket.AF_UNIX)
+        os.chdir(self._plan.folder)  # A socket's address has room for about 100 bytes.
+        mask = os.umask(0o177)
+        listener.bind(name)
+        os.umask(mask)
+        os.chdir("/")
+        listener.listen(4096)
+        return listener
+
+    def _make_files(self) -> None:
+        plan = self._plan
+        for name in plan.folders:
+            os.mkdir(f"{plan.folder}/{name}", 0o700)
+            if plan.user is not None:
+                os.chown(f"{plan.folder}/{name}", plan.user, plan.user)
+        for name, content in plan.files.items():
+            with open(f"{plan.folder}/{name}", "xb") as file:
+                file.write(content)
+
+    def _become_spawner(self, calls: socket.socket, keeper: socket.socket) -> None:
+        try:
+            for held in (self._control, *self._held):
+                held.close()
+            _silence()
+            try:
+                if self._plan.engine:
+                    engines.join(self._plan, self._init)
+                spawner = Spawner(self._plan, calls, keeper)
+            except (OSError, Refusal) as error:
+                messages.send(keeper, [str(error).encode(errors="replace")])
+            else:
+                messages.send(keeper, [])
+                spawner.serve()
+        finally:
+            os._exit(1)
+
+    def _exited(self, pid: int, code: int) -> None:
+        """Without a sandbox, every orphan becomes our child. With one, only its engine is."""
+        if pid == self._spawner or self._init:
+            self.end()
+
+    def _hunt(self, spawner: socket.socket) -> None:
+        try:
+            leader, marker = messages.receive(spawner)[0]
+            hunting.kill_family(int(leader), marker)
+            messages.send(spawner, [])
+        except (EOFError, OSError):
+            self.end()
+
+    def _accept(self, control: socket.socket) -> None:
+        client = control.accept()[0]
+        self._loop.watch(client.fileno(), functools.partial(self._request, client))
+
+    def _request(self, client: socket.socket) -> None:
+        self._loop.forget(client.fileno())
+        try:
+            request = messages.receive(client)[0]
+            if request == [b"destroy"]:
+                client.detach()
+                self.end()
+                return
+            if request[:1] == [b"extend"]:
+                self._expires = time.time() + float(request[1])
+            messages.send(client, [self._plan.record, b"%f" % self._expires])
+        except (EOFError, OSError):
+            pass
+        client.close()
+
+
+def remove_tree(folder: str) -> None:
+    """rm copes with any depth, and chmod opens what the sandbox's user has closed."""
+    try:
+        for entry in os.scandir(folder):  # An unused sandbox needs no process for this.
+            (os.rmdir if entry.is_dir(follow_symlinks=False) else os.unlink)(entry.path)
+        os.rmdir(folder)
+    except OSError:
+        line = 'exec 2>/dev/null; rm -rf "$0" || { chmod -R u+rwX "$0"; rm -rf "$0"; }'
+        env = {"PATH": "/usr/bin:/bin:/run/current-system/sw/bin"}
+        os.waitpid(os.posix_spawn("/bin/sh", ["sh", "-c", line, folder], env), 0)
+
+
+def _has_children() -> bool:
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        return False
+    return True
+
+
+def _silence() -> None:
+    null = os.open("/dev/null", os.O_RDWR)
+    for descriptor in (0, 1, 2):
+        os.dup2(null, descriptor)
+    os.close(null)
+
+
+def main() -> None:
+    plan = Plan(**marshal.load(sys.stdin.buffer))
+    if plan.owner is None:
+        if os.fork():  # A kept sandbox must not be left as its creator's child.
+            os._exit(0)
+        os.setsid()
+    os.umask(0o022)
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (8192 if most < 0 else min(most, 8192), most))
+    if sys.platform == "linux":
+        linux.prctl(linux.SUBREAPER, 1)
+    keeper = Keeper(plan)
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+        signal.signal(number, keeper.end)
+    os.mkdir(plan.folder, 0o711)
+    try:
+        keeper.build()
+        os.write(1, b"ready")
+        _silence()
+        keeper.serve()
+    except (OSError, Refusal, EOFError) as error:
+        os.write(1, str(error).encode(errors="replace"))
+    finally:
+        keeper.dismantle()
+    os._exit(0)

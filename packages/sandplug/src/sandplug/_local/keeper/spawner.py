@@ -1,0 +1,183 @@
+"""Starts commands inside the sandbox. Each has a connection of its own.
+
+    client   run, flags, folder, argument count, arguments..., variables...
+    spawner  pipes, with the descriptors for stdout and, as flagged, stderr (e) and stdin (i)
+spawner  started, if flagged (s)
+    spawner  exit, code      or      failed, step, errno      or      killed
+
+A client that sends one more byte before the exit has its command killed. So has one that hangs up,
+which covers a caller that died. After it hangs up, background output is read and dropped.
+"""
+
+import functools
+import os
+import signal
+import socket
+
+from . import forwarding, messages
+from .loop import Loop
+from .plan import Plan
+
+_RESET_SIGNALS = [int(each) for each in signal.valid_signals() if each < 32]
+
+
+class _Command:
+    def __init__(self, client: socket.socket, outputs: list[int], marker: bytes) -> None:
+        self.client = client
+        self.outputs = outputs
+        self.marker = marker
+        self.pid = 0
+
+
+class Spawner:
+    def __init__(self, plan: Plan, listener: socket.socket, keeper: socket.socket) -> None:
+        self._env = plan.env
+        self._listener = listener
+        self._keeper = keeper
+        self._loop = Loop()
+        self._running: dict[int, _Command] = {}
+        self._forwarded: dict[bytes, bytes] = {}
+        self._null = os.open("/dev/null", os.O_RDWR)
+        self._shell = _find_shell(plan.env[b"PATH"])
+
+    def serve(self) -> None:
+        """Returns only by ending the process, when the keeper goes."""
+        self._loop.watch(self._listener.fileno(), self._accept)
+        self._loop.watch(self._keeper.fileno(), self._end)
+        self._loop.watch_children(self._exited)
+        while True:
+            self._loop.step()
+
+    def _end(self) -> None:
+        for pid in self._running:
+            os.killpg(pid, signal.SIGKILL)
+        os._exit(0)
+
+    def _accept(self) -> None:
+        try:
+            client = self._listener.accept()[0]
+        except OSError:
+            return
+        self._loop.watch(client.fileno(), functools.partial(self._request, client))
+
+    def _request(self, client: socket.socket) -> None:
+        self._loop.forget(client.fileno())
+        try:
+            fields, descriptors = messages.receive(client)
+            if fields[0] == b"run":
+                self._run(client, *fields[1:])
+                return
+            if fields[0] == b"forward":
+                messages.send(
+                    client, [self._forward(fields[1], socket.socket(fileno=descriptors[0]))]
+                )
+        except (EOFError, IndexError):
+            pass
+        except OSError as error:
+            _tell(client, b"failed", b"start", b"%d" % (error.errno or 0))
+        client.close()
+
+    def _forward(self, port: bytes, listener: socket.socket) -> bytes:
+        if port in self._forwarded:
+            listener.close()
+        else:
+            self._forwarded[port] = b"%d" % listener.getsockname()[1]
+            forwarding.forward(self._loop, listener, int(port))
+        return self._forwarded[port]
+
+    def _run(
+        self, client: socket.socket, flags: bytes, folder: bytes, count: bytes, *rest: bytes
+    ) -> None:
+        argv = list(rest[: int(count)])
+        env = self._env | dict(entry.partition(b"=")[::2] for entry in rest[int(count) :])
+        env[b"SANDPLUG_JOB"] = marker = os.urandom(8).hex().encode()
+        env[b"PWD"] = folder
+        program = self._shell if argv[0] == b"shell" else argv[0]
+        argv[0] = os.path.basename(program)
+
+        # The pipes are made here so that they belong to the sandbox's user, who could not open
+        # /dev/stderr otherwise.
+        pipes = _pipes(1 + (b"e" in flags) + (b"i" in flags))
+        feed, stdin = pipes.pop()[::-1] if b"i" in flags else (None, self._null)
+        command = _Command(client, [reader for reader, _ in pipes], marker)
+        self._loop.watch(client.fileno(), functools.partial(self._interrupted, command))
+        step = b"start"
+        try:
+            messages.send(client, [b"pipes"], command.outputs + ([feed] if feed else []))
+            step = b"folder"
+            os.chdir(folder)
+            step = b"start"
+            streams = (stdin, pipes[0][1], pipes[-1][1])
+            command.pid = os.posix_spawn(
+                program,
+                argv,
+                env,
+                file_actions=[(os.POSIX_SPAWN_DUP2, end, n) for n, end in enumerate(streams)],
+                setsid=True,
+                setsigdef=_RESET_SIGNALS,
+                setsigmask=(),
+            )
+            self._running[command.pid] = command
+            if b"s" in flags:
+                _tell(client, b"started")
+        except OSError as error:
+            _tell(client, b"failed", step, b"%d" % (error.errno or 0))
+        finally:
+            for end in [writer for _, writer in pipes] + ([feed, stdin] if feed else []):
+                os.close(end)
+
+    def _exited(self, pid: int, code: int) -> None:
+        if command := self._running.pop(pid, None):
+            command.pid = 0
+            _tell(command.client, b"exit", b"%d" % code)
+
+    def _interrupted(self, command: _Command) -> None:
+        try:
+            asked = command.client.recv(1)
+        except OSError:
+            asked = b""
+        if command.pid:
+            # Not reaped yet, so the pid cannot have passed to another process.
+            messages.send(self._keeper, [b"%d" % command.pid, b"SANDPLUG_JOB=" + command.marker])
+            messages.receive(self._keeper)
+            del self._running[command.pid]
+            command.pid = 0
+            _tell(command.client, b"killed")
+        if not asked:
+            self._loop.forget(command.client.fileno())
+            command.client.close()
+            for output in command.outputs:
+                self._loop.watch(output, functools.partial(self._drain, output))
+
+    def _drain(self, output: int) -> None:
+        try:
+            if os.read(output, 2**16):
+                return
+        except BlockingIOError:
+            return
+        self._loop.forget(output)
+        os.close(output)
+
+
+def _pipes(count: int) -> list[tuple[int, int]]:
+    pipes: list[tuple[int, int]] = []
+    try:
+        while len(pipes) < count:
+            pipes.append(os.pipe())
+    except OSError:
+        for end in sum(pipes, ()):
+            os.close(end)
+        raise
+    return pipes
+
+
+def _find_shell(path: bytes) -> bytes:
+    candidates = [folder + b"/bash" for folder in path.split(b":") if folder.startswith(b"/")]
+    return next((each for each in candidates if os.access(each, os.X_OK)), b"/bin/sh")
+
+
+def _tell(client: socket.socket, *fields: bytes) -> None:
+    try:
+        messages.send(client, list(fields))
+    except OSError:
+        return

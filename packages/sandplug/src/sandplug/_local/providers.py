@@ -1,0 +1,256 @@
+"""The `local` and `host` providers."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import marshal
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeVar
+
+from .. import _marks
+from .._errors import ConfigError, SandboxError, SandboxGoneError, UnsupportedError
+from .._plugins import hookimpl
+from .._provider.base import Capabilities, Launch, Provider
+from .._provider.options import Options
+from .._results import SandboxInfo, SnapshotInfo
+from . import mounts, state
+from .keeper.plan import Refusal
+from .options import LocalOptions, parse_share
+
+if os.name == "posix":
+    from . import snapshots
+    from .connection import KeeperConnection, status
+
+OptionsT = TypeVar("OptionsT", bound=Options)
+
+_BOOT = "import sys; sys.path.append(sys.argv[1]); from keeper.main import main; main()"
+_ELSEWHERE = "Use docker or a cloud provider instead, or host, which does not isolate."
+
+
+class _KeeperProvider(Provider[OptionsT]):
+    def attach(self, sandbox_id: str) -> KeeperConnection:
+        folder = f"{state.state_folder(self.name)}/{sandbox_id}"
+        if not state.is_id(sandbox_id):
+            raise state.gone(folder)
+        return KeeperConnection(folder, _status_or_sweep(folder)[0])
+
+    def list(self, labels: Mapping[str, str]) -> Iterator[SandboxInfo]:
+        root = state.state_folder(self.name)
+        for name in filter(state.is_id, os.listdir(root)):
+            with contextlib.suppress(SandboxGoneError):
+                record, expires = _status_or_sweep(f"{root}/{name}")
+                mark, created = record["mark"], record["created"]
+                yield SandboxInfo(name, mark, "running", created, expires, record["labels"])
+
+    def _start(
+        self, launch: Launch, folder: str, record: dict[str, Any], **plan: Any
+    ) -> KeeperConnection:
+        record |= {
+            "version": 1,
+            "mark": launch.mark,
+            "labels": dict(launch.labels),
+            "created": time.time(),
+            "env": self.options.env,
+        }
+        plan |= {
+            "folder": folder,
+            "record": json.dumps(record).encode(),
+            "ttl": self.options.ttl,
+            "owner": None if launch.keep else os.getpid(),
+            "env": {os.fsencode(name): os.fsencode(value) for name, value in plan["env"].items()},
+        }
+        # No variable of ours goes with it: a process's first environment stays readable in /proc.
+        loader = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
+        keeper = subprocess.Popen(
+            [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOT, os.path.dirname(__file__)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            cwd="/",
+            env=loader,
+            start_new_session=True,
+        )
+        assert keeper.stdin and keeper.stdout
+        with contextlib.suppress(BrokenPipeError), keeper.stdin:
+            keeper.stdin.write(marshal.dumps(plan))
+        with keeper.stdout:
+            said = keeper.stdout.read()
+        if launch.keep or said != b"ready":
+            keeper.wait()
+        if said != b"ready":
+            raise Refusal(said.decode(errors="replace").strip()[-600:].rstrip("."))
+        return KeeperConnection(folder, record, keeper)
+
+
+class LocalProvider(_KeeperProvider[LocalOptions]):
+    """Linux namespaces on this machine."""
+
+    name = "local"
+    options_model = LocalOptions
+    capabilities = Capabilities(
+        options=frozenset({"labels", "memory", "network", "ports"}),
+        expiry="lifetime",
+        snapshot=True,
+        endpoint=True,
+        extend=True,
+    )
+
+    def create(self, launch: Launch) -> KeeperConnection:
+        if sys.platform != "linux":
+            raise UnsupportedError(
+                f"local needs Linux namespaces; this is {sys.platform}. {_ELSEWHERE}"
+            )
+        engine = self.options.engine
+        causes = []
+        for name in ("bwrap", "unshare") if engine == "auto" else (engine,):
+            try:
+                return self._create_with(name, launch)
+            except Refusal as refusal:
+                causes.append(f"{name}: {refusal}")
+        raise UnsupportedError(
+            f"local cannot isolate here ({'; '.join(causes)}). {_remedy(causes)}"
+        )
+
+    def _create_with(self, engine: str, launch: Launch) -> KeeperConnection:
+        options = self.options
+        program = shutil.which(engine)
+        if not program:
+            raise Refusal("not installed")
+        folder = f"{state.state_folder(self.name)}/{state.new_id()}"
+        workdir = options.workdir or mounts.WORKSPACE
+        shares = [parse_share(text) for text in options.mounts]
+        # Host folders stay out of snapshots.
+        saved = [f"--exclude={target[1:]}" for _, _, target in shares]
+        saved += [mounts.WORKSPACE[1:], mounts.HOME[1:]]
+        if options.snapshot:
+            archive = str(snapshots.locate(options.snapshot).resolve())
+            shares.append(("ro", archive, snapshots.MOUNT_POINT))
+        files = mounts.etc_files(network=bool(options.network))
+        env = {"PATH": mounts.search_path(options.rootfs), "HOME": mounts.HOME, "USER": "sandbox"}
+        connection = self._start(
+            launch,
+            folder,
+            {"workdir": workdir, "saved": saved},
+            engine=engine,
+            program=os.path.abspath(program),
+            folders=[*mounts.FOLDERS],
+            files=files,
+            mounts=mounts.build(folder, [*files], options.rootfs, workdir, shares),
+            env=env | {"LANG": "C.UTF-8"},
+            user=None if os.geteuid() else _unused_user(),
+            network=bool(options.network),
+            memory=options.memory,
+            processes=options.processes,
+        )
+        try:
+            if options.snapshot:
+                snapshots.restore(folder)
+            if options.workdir:
+                connection.make_workdir()
+        except BaseException:
+            connection.destroy()
+            raise
+        return connection
+
+    def list_snapshots(self) -> Iterator[SnapshotInfo]:
+        return snapshots.listed()
+
+    def delete_snapshot(self, snapshot_id: str) -> None:
+        snapshots.delete(snapshot_id)
+
+    def diagnose(self) -> Iterator[tuple[bool, str]]:
+        for engine in ("bwrap", "unshare"):
+            try:
+                provider = LocalProvider(LocalOptions(engine=engine))
+                provider.create(_marks.new_launch({}, keep=False)).destroy()
+            except SandboxError as error:
+                yield False, f"engine={engine}: {error}"
+            else:
+                yield True, f"engine={engine} starts a sandbox"
+
+
+class HostProvider(_KeeperProvider[Options]):
+    """A scratch folder on this machine, with no isolation."""
+
+    name = "host"
+    capabilities = Capabilities(
+        options=frozenset({"labels", "ports"}),
+        expiry="lifetime",
+        isolated=False,
+        endpoint=True,
+        extend=True,
+    )
+
+    def create(self, launch: Launch) -> KeeperConnection:
+        folder = f"{state.state_folder(self.name)}/{state.new_id()}"
+        env = {"HOME": f"{folder}/home", "TMPDIR": f"{folder}/tmp", "LANG": "C.UTF-8"}
+        try:
+            if self.options.workdir:
+                os.makedirs(self.options.workdir, exist_ok=True)
+            return self._start(
+                launch,
+                folder,
+                {"workdir": self.options.workdir or f"{folder}/workspace", "saved": []},
+                engine=None,
+                user=None,
+                folders=["workspace", "home", "tmp"],
+                files={},
+                env=env | {"PATH": os.environ.get("PATH", os.defpath)},
+            )
+        except (Refusal, OSError) as error:
+            raise ConfigError(f"host cannot start: {error}.") from error
+
+    def diagnose(self) -> Iterator[tuple[bool, str]]:
+        yield os.name == "posix", "needs a POSIX system, and does not isolate"
+
+
+def _status_or_sweep(folder: str) -> tuple[dict[str, Any], float]:
+    """A keeper that was killed, or a restart of the machine, leaves a folder behind."""
+    try:
+        return status(folder)
+    except SandboxGoneError as error:
+        # The second socket shows that the keeper had got past listening on the first.
+        if isinstance(error.__cause__, ConnectionRefusedError) and os.path.exists(
+            f"{folder}/calls"
+        ):
+            from .keeper.main import remove_tree
+
+            remove_tree(folder)
+        raise
+
+
+def _unused_user() -> int:
+    """Root runs each sandbox as a user of its own, from a range that no account uses."""
+    with open("/proc/self/uid_map") as table:
+        ranges = [
+            range(int(first), int(first) + int(count)) for first, _, count in map(str.split, table)
+        ]
+    for candidates in (range(0x7800_0000, 0x7F00_0000), range(60_578, 61_184)):
+        if any(candidates[0] in mapped and candidates[-1] in mapped for mapped in ranges):
+            return secrets.choice(candidates)
+    raise Refusal("this container has no unprivileged user to run the sandbox as")
+
+
+def _remedy(causes: list[str]) -> str:
+    text = " ".join(causes)
+    if all(cause.endswith("not installed") for cause in causes):
+        return f"Install bubblewrap or util-linux. {_ELSEWHERE}"
+    if "Read-only file system" in text:
+        return "A mount's target must exist already, or lie outside the read-only system folders."
+    return (
+        "It needs unprivileged user namespaces: check the sysctls user.max_user_namespaces and, "
+        "on Ubuntu, kernel.apparmor_restrict_unprivileged_userns; inside a container, its seccomp "
+        f"profile. {_ELSEWHERE}"
+    )
+
+
+@hookimpl
+def sandplug_providers() -> list[type[Provider[Any]]]:
+    return [LocalProvider, HostProvider]

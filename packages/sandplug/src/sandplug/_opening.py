@@ -1,0 +1,190 @@
+"""Creating sandboxes and attaching to them."""
+
+from __future__ import annotations
+
+import functools
+import logging
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from . import _marks, _ownership
+from ._drivers import ASYNC, BLOCKING, Driver, drive
+from ._errors import ConfigError
+from ._ops import abilities, settings
+from ._ops.arguments import StrPath
+from ._ops.setup import SetupScript
+from ._ownership import Holding
+from ._provider.connection import SupportsSettings
+from ._sandbox import Sandbox
+from ._spec import Target, resolve
+from ._telemetry import observe
+from ._wire.channel import Channel
+from ._wire.link import Link
+
+logger = logging.getLogger("sandplug")
+
+
+class SandboxContext:
+    """What `create_sandbox` returns: use it in `with` or `async with`."""
+
+    def __init__(self, opener: Callable[[Driver], Awaitable[Sandbox]]) -> None:
+        self._open = opener
+        self._entered = False
+        self._sandbox: Sandbox | None = None
+
+    def __repr__(self) -> str:
+        return "<create_sandbox(...): enter it with `with` or `async with`>"
+
+    def __enter__(self) -> Sandbox:
+        return drive(self._enter(BLOCKING))
+
+    def __exit__(self, *_: object) -> None:
+        self._leave().close()
+
+    async def __aenter__(self) -> Sandbox:
+        return await self._enter(ASYNC)
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._leave().aclose()
+
+    async def _enter(self, driver: Driver) -> Sandbox:
+        if self._entered:
+            raise ConfigError("This create_sandbox() is in use. Call it again for another sandbox.")
+        self._entered = True
+        try:
+            sandbox = await self._open(driver)
+        except BaseException:
+            self._entered = False
+            raise
+        self._sandbox = sandbox
+        return sandbox
+
+    def _leave(self) -> Sandbox:
+        assert self._sandbox
+        self._entered = False
+        return self._sandbox
+
+
+def create_sandbox(
+    spec: str | None = None,
+    *,
+    setup_script_path: StrPath | None = None,
+    keep: bool = False,
+    **options: Any,
+) -> SandboxContext:
+    """A sandbox for the length of a `with` or `async with` block. Nothing happens until then.
+
+    Leaving the block destroys a sandbox that it created, also after an error, Ctrl-C or
+    cancellation. With `keep`, or when the spec holds an id, it only disconnects.
+
+    Args:
+        spec: `name`, `name?key=value` or `name://[id][?key=value&...]`. `None` means
+            `$SANDPLUG_SANDBOX`, or else `local`.
+        setup_script_path: A script of the caller's that runs first, for at most 5 minutes.
+        keep: Let the sandbox live on until its `ttl`. `sb.uri` attaches to it again.
+        **options: These override the spec's.
+
+    Raises:
+        ConfigError: The spec, an option or the script's path is wrong. Nothing was created.
+        SetupError: The script failed. A sandbox that was created for it is destroyed.
+    """
+    return SandboxContext(functools.partial(_open_spec, spec, setup_script_path, keep, options))
+
+
+def open_sandbox(
+    spec: str | None = None,
+    *,
+    setup_script_path: StrPath | None = None,
+    keep: bool = False,
+    **options: Any,
+) -> Sandbox:
+    """As `create_sandbox`, for callers that cannot use `with`. Call `close()` when done."""
+    return drive(_open_spec(spec, setup_script_path, keep, options, BLOCKING))
+
+
+async def aopen_sandbox(
+    spec: str | None = None,
+    *,
+    setup_script_path: StrPath | None = None,
+    keep: bool = False,
+    **options: Any,
+) -> Sandbox:
+    """The async twin of `open_sandbox`."""
+    return await _open_spec(spec, setup_script_path, keep, options, ASYNC)
+
+
+async def _open_spec(
+    spec: str | None, script: StrPath | None, keep: bool, options: dict[str, Any], driver: Driver
+) -> Sandbox:
+    # Loading a plugin imports code, which an event loop should not wait for.
+    target = await driver.call(functools.partial(resolve, spec, options))
+    setup = None if script is None else SetupScript.load(script)
+    return await open_target(driver, target, setup=setup, keep=keep)
+
+
+async def open_target(
+    driver: Driver,
+    target: Target,
+    *,
+    setup: SetupScript | None = None,
+    keep: bool = False,
+    session: str | None = None,
+) -> Sandbox:
+    """`session` is the digest of the key that a new sandbox is bound to, which implies `keep`."""
+    provider, is_new = target.provider, target.sandbox_id is None
+    if target.sandbox_id:
+        acquire = functools.partial(_ownership.attach, provider, target.sandbox_id)
+    else:
+        launch = _marks.new_launch(provider.options.labels, keep=keep, session=session)
+        if launch.keep and not provider.capabilities.attach:
+            raise ConfigError(f"The {provider.name} provider cannot find a kept sandbox again.")
+        acquire = functools.partial(_ownership.create, provider, launch)
+
+    with observe("create" if is_new else "attach", provider.name, target.sandbox_id):
+        holding = await driver.finish(acquire, undo=_give_up)
+        try:
+            channel = Channel(
+                holding.connection,
+                provider.capabilities,
+                timeout=provider.options.timeout,
+                workdir=holding.connection.workdir,
+            )
+            await _settle_in(Link(channel, driver), holding, is_new=is_new)
+            if setup:
+                await setup.run(Link(channel, driver))
+        except BaseException:
+            await driver.finish(functools.partial(_give_up, holding))
+            raise
+    if keep or session:
+        holding.disown()
+    return Sandbox(channel, holding, is_new=is_new)
+
+
+async def _settle_in(link: Link, holding: Holding, *, is_new: bool) -> None:
+    """Give the channel its working directory and variables, once the sandbox answers."""
+    channel, connection = link.channel, holding.connection
+    options, seconds = holding.provider.options, holding.provider.ready_seconds
+    if connection.paused:
+        await abilities.resume(link)
+    if not channel.capabilities.shell:
+        return
+    if isinstance(connection, SupportsSettings):
+        channel.env = dict(connection.env)
+    elif is_new:
+        channel.workdir, channel.env = options.workdir or connection.workdir, dict(options.env)
+        await settings.install(link, seconds, record=bool(options.workdir or options.env))
+    else:
+        await settings.restore(link, seconds)
+    if not is_new:
+        channel.env |= options.env
+        if options.workdir not in (None, channel.workdir):
+            channel.workdir = options.workdir
+            await settings.install(link, seconds, record=False)
+
+
+def _give_up(holding: Holding) -> None:
+    """Close after a failure, which a second failure must not hide."""
+    try:
+        holding.close()
+    except Exception as error:
+        logger.warning("Sandbox %s is left to its ttl: %s", holding.connection.id, error)

@@ -1,0 +1,189 @@
+"""Makes sure that whatever is created is destroyed. Everything here blocks."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from ._errors import AuthError, ConfigError, ProviderError, SandboxGoneError, UnsupportedError
+from ._provider.base import MARK_LABEL, Launch, Provider
+from ._provider.connection import Connection
+
+T = TypeVar("T")
+logger = logging.getLogger("sandplug")
+
+_PAUSES = (0.2, 0.5, 1.0, 2.0)
+_owned: set[Holding] = set()
+
+
+class Holding:
+    """A connection and its provider. If `owned`, closing destroys the sandbox."""
+
+    def __init__(self, provider: Provider[Any], connection: Connection, *, owned: bool) -> None:
+        self.provider = provider
+        self.connection = connection
+        self._owner = os.getpid() if owned else None
+        self._lock = threading.RLock()
+        self._closed = self._destroyed = False
+        if owned:
+            _owned.add(self)
+
+    @property
+    def owned(self) -> bool:
+        """A forked child does not own what its parent made."""
+        return self._owner == os.getpid()
+
+    def disown(self) -> None:
+        self._owner = None
+        _owned.discard(self)
+
+    def close(self) -> None:
+        if self.owned:
+            self.destroy()
+        else:
+            self._disconnect()
+
+    def destroy(self) -> None:
+        """After a failure nothing is given up, so it can be called again."""
+        with self._lock:
+            if self._destroyed:
+                return
+            if self._closed:
+                destroy_by_id(type(self.provider)(self.provider.options), self.connection.id)
+            else:
+                with contextlib.suppress(SandboxGoneError):
+                    retrying(self.connection.destroy)
+            logger.info("Destroyed %s sandbox %s", self.provider.name, self.connection.id)
+            self._destroyed = True
+            self.disown()
+            self._disconnect()
+
+    def _disconnect(self) -> None:
+        with self._lock:
+            if not self._closed:
+                self._closed = True
+                with contextlib.closing(self.provider):
+                    self.connection.close()
+
+
+def create(provider: Provider[Any], launch: Launch) -> Holding:
+    """Create exactly one sandbox, or none, even if a reply is lost."""
+    try:
+        connection = _create_once(provider, launch)
+    except BaseException:
+        provider.close()
+        raise
+    logger.info("Created %s sandbox %s", provider.name, connection.id)
+    return Holding(provider, connection, owned=True)
+
+
+def attach(provider: Provider[Any], sandbox_id: str) -> Holding:
+    try:
+        if not provider.capabilities.attach:
+            raise UnsupportedError(f"The {provider.name} provider cannot attach to a sandbox.")
+        return Holding(provider, retrying(lambda: provider.attach(sandbox_id)), owned=False)
+    except BaseException:
+        provider.close()
+        raise
+
+
+def destroy_by_id(provider: Provider[Any], sandbox_id: str) -> None:
+    """Destroy a sandbox without waking it, and close the provider."""
+    with contextlib.suppress(SandboxGoneError):
+        holding = attach(provider, sandbox_id)
+        with contextlib.closing(holding):
+            holding.destroy()
+
+
+def retrying(call: Callable[[], T]) -> T:
+    """For calls to a service's control plane that are safe to repeat."""
+    for pause in _PAUSES:
+        try:
+            return call()
+        except Exception as error:
+            if not _is_transient(error):
+                raise
+        time.sleep(pause)
+    try:
+        return call()
+    except (ConnectionError, TimeoutError) as error:
+        raise _unreachable(error) from error
+
+
+def _create_once(provider: Provider[Any], launch: Launch) -> Connection:
+    failed = False
+    connection = None
+    try:
+        for last in (False, False, True):
+            try:
+                connection = provider.create(launch)
+                break
+            except (AuthError, ConfigError):
+                raise
+            except Exception as error:
+                failed = True
+                if not (_is_transient(error) and provider.capabilities.attach):
+                    raise
+                if found := _await_listing(provider, launch):
+                    connection = retrying(lambda: provider.attach(found[0]))
+                    break
+                if last:
+                    raise
+    except (ConnectionError, TimeoutError) as error:
+        raise _unreachable(error) from error
+    finally:
+        if failed and provider.capabilities.attach:
+            _destroy_strays(provider, launch, spare=connection.id if connection else None)
+    assert connection
+    return connection
+
+
+def _marked(provider: Provider[Any], launch: Launch) -> list[str]:
+    listed = retrying(lambda: list(provider.list({MARK_LABEL: launch.mark})))
+    return [info.id for info in listed if info.mark == launch.mark]
+
+
+def _await_listing(provider: Provider[Any], launch: Launch) -> list[str]:
+    """Listings lag behind creation."""
+    for pause in _PAUSES[:3]:
+        time.sleep(pause)
+        if found := _marked(provider, launch):
+            return found
+    return []
+
+
+def _destroy_strays(provider: Provider[Any], launch: Launch, spare: str | None) -> None:
+    try:
+        for sandbox_id in _marked(provider, launch):
+            if sandbox_id != spare:
+                destroy_by_id(type(provider)(provider.options), sandbox_id)
+    except Exception as error:
+        logger.warning(
+            "A failed create may have left a %s sandbox marked %s, which its ttl will end: %s",
+            *(provider.name, launch.mark, error),
+        )
+
+
+def _is_transient(error: Exception) -> bool:
+    lost = isinstance(error, ConnectionError | TimeoutError)
+    return lost or (isinstance(error, ProviderError) and error.retryable)
+
+
+def _unreachable(error: Exception) -> ProviderError:
+    return ProviderError(f"The provider did not answer: {error!r}", retryable=True)
+
+
+@atexit.register
+def _close_forgotten() -> None:
+    for holding in list(_owned):
+        try:
+            if holding.owned:
+                holding.destroy()
+        except Exception as error:
+            logger.warning("Sandbox %s is left to its ttl: %s", holding.connection.id, error)

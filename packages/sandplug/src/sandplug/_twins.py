@@ -1,0 +1,44 @@
+"""Makes a blocking method and its async twin from one operation."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Coroutine
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from ._drivers import drive
+from ._telemetry import observe
+from ._wire.link import Link
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Linked:
+    """An object whose methods are operations."""
+
+    _blocking: Link
+    _async: Link
+    _provider_name: str
+
+
+def twins(
+    operation: Callable[Concatenate[Link, P], Coroutine[Any, Any, T]],
+) -> tuple[
+    Callable[Concatenate[Linked, P], T], Callable[Concatenate[Linked, P], Coroutine[Any, Any, T]]
+]:
+    name = operation.__name__
+
+    def blocking(self: Linked, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        with observe(name, self._provider_name, self._blocking.channel.connection.id):
+            return drive(operation(self._blocking, *args, **kwargs))
+
+    async def awaitable(self: Linked, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        with observe(name, self._provider_name, self._async.channel.connection.id):
+            return await operation(self._async, *args, **kwargs)
+
+    functools.update_wrapper(blocking, operation)
+    functools.update_wrapper(awaitable, operation)
+    awaitable.__name__ = awaitable.__qualname__ = f"a{name}"
+    awaitable.__doc__ = f"The async twin of `{name}`."
+    return blocking, awaitable

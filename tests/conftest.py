@@ -1,0 +1,60 @@
+import os
+import shutil
+import tempfile
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from sandplug import create_sandbox
+from tests.support import guard
+from tests.support.backends import TRANSPORTS, open_transport
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=int(os.environ.get("SANDPLUG_TEST_EXAMPLES", 60)),
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_state():
+    """Tests list and reap sandboxes, and must never meet those of whoever runs them."""
+    folder = tempfile.mkdtemp(prefix="sandplug-tests-")
+    os.chmod(folder, 0o1777)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SANDPLUG_STATE_DIR", folder)
+        patch.delenv("SANDPLUG_SANDBOX", raising=False)
+        yield folder
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture(autouse=True)
+def loopback_only():
+    yield
+    escapes, guard.escapes[:] = guard.escapes[:], []
+    assert not escapes, "the test tried to leave loopback"
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    report = yield
+    if report.skipped and os.environ.get("CI") and "could not import" in str(report.longrepr):
+        report.outcome = "failed"
+    return report
+
+
+@pytest.fixture
+def local():
+    with create_sandbox("local") as sandbox:
+        yield sandbox
+
+
+@pytest.fixture(scope="module", params=TRANSPORTS)
+def anywhere(request):
+    """One sandbox for a module's tests, on each transport in turn."""
+    with open_transport(request.param) as sandbox:
+        yield sandbox
