@@ -10,12 +10,14 @@ from ._errors import UnsupportedError
 from ._ops import (
     abilities,
     arguments,
+    code,
     commands,
     editing,
     listing,
     processes,
     reading,
     searching,
+    skills,
     transfer,
     writing,
 )
@@ -123,6 +125,7 @@ class Sandbox(Linked):
     run, arun = twins(commands.run)
     spawn, aspawn = twins(processes.spawn)
     process, aprocess = twins(processes.process)
+    run_code, arun_code = twins(code.run_code)
 
     read, aread = twins(reading.read)
     read_bytes, aread_bytes = twins(reading.read_bytes)
@@ -136,6 +139,9 @@ class Sandbox(Linked):
     remove, aremove = twins(writing.remove)
     upload, aupload = twins(transfer.upload)
     download, adownload = twins(transfer.download)
+
+    list_skills, alist_skills = twins(skills.list_skills)
+    load_skill, aload_skill = twins(skills.load_skill)
 
     snapshot, asnapshot = twins(abilities.snapshot)
     endpoint, aendpoint = twins(abilities.endpoint)

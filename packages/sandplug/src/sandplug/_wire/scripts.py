@@ -37,6 +37,12 @@ def load(*names: str) -> str:
     return "\n".join(lines) + "\n"
 
 
+@functools.cache
+def kernel(name: str) -> str:
+    """The source of an interpreter for `run_code`."""
+    return (_FOLDER.with_name("kernels") / name).read_text("ascii")
+
+
 def to_bytes(text: str) -> bytes:
     """Lone surrogates stand for bytes that are not UTF-8, as in Python's own file names."""
     return text.encode("utf-8", "surrogateescape")
