@@ -18,6 +18,7 @@ class Fault:
         after: The request takes effect first, and only its reply fails.
         delay: Seconds to wait before failing.
         skip: How many matching requests pass first.
+        fails: `False` only makes the request wait for `delay`, and then serves it as usual.
     """
 
     route: str
@@ -26,6 +27,7 @@ class Fault:
     delay: float = 0.0
     times: int = 1
     skip: int = 0
+    fails: bool = True
 
 
 class Faults:
@@ -46,6 +48,11 @@ class Faults:
         with self._lock:
             self._pending.clear()
             self.requests.clear()
+
+    def count(self, route: str) -> int:
+        """How many of the recorded requests match the regular expression."""
+        with self._lock:
+            return sum(bool(re.search(route, request)) for request in self.requests)
 
     def meet(self, request: str) -> Fault | None:
         """Record a request, and return the fault that it meets."""

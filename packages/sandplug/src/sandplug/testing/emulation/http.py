@@ -78,7 +78,9 @@ class HttpEmulator(Emulator):
     ) -> None:
         query = scope["query_string"].decode("latin-1")
         fault = self.faults.meet(f"{scope['method']} {scope['path']}" + f"?{query}" * bool(query))
-        if not fault:
+        if fault and not fault.fails:
+            await asyncio.sleep(fault.delay)
+        if not (fault and fault.fails):
             await application(scope, receive, send)
             return
 
