@@ -1,0 +1,162 @@
+"""The base of each area's rules: fixtures, waiting, and what a failure says."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, ClassVar
+
+import anyio
+import pytest
+
+from ..._results import ExecuteResponse
+from ..._sandbox import Sandbox
+from .subject import SandboxSpec, Subject, examine
+
+# Each of these breaks some way of building a shell command or of parsing its output.
+ODD_NAMES = ("a:1:b.txt", "-rf", "$(touch x)", "it's", "two\nlines", ' é *[a]\\n"` ', "%s;&|>")
+
+on_each_loop = pytest.mark.parametrize("event_loop_name", ["asyncio", "trio"])
+
+
+class Rules:
+    """A rule is a test method. Its docstring, or else its area's, says what to look at."""
+
+    patience: ClassVar[float] = 90
+    short_ttl: ClassVar[float] = 20
+
+    def __init_subclass__(cls, area: str | None = None, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        for name, member in list(vars(cls).items()):
+            if area and name.startswith("test_"):
+                setattr(cls, name, _explained(member, area, cls.__doc__ or ""))
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def subject(cls, sandbox_spec: SandboxSpec) -> Iterator[Subject]:
+        with examine(sandbox_spec) as subject:
+            yield subject
+
+    @pytest.fixture
+    def sb(self, subject: Subject) -> Sandbox:
+        return subject.in_new_folder()
+
+    @pytest.fixture
+    def cleanup(self, subject: Subject) -> Iterator[contextlib.ExitStack]:
+        with contextlib.ExitStack() as stack:
+            yield stack
+
+    @property
+    def long_sleep(self) -> str:
+        """Outlasts any wait of a rule's, and still ends by itself if the rule fails."""
+        return f"sleep {self.patience * 2:.0f}"
+
+    def until(self, condition: str, nap: float = 0.1) -> str:
+        """Shell code that waits for a condition, and exits with 99 if it never holds."""
+        give_up = f"[ $((n += 1)) -lt {self.patience / nap:.0f} ] || exit 99"
+        return f"n=0; until {condition}; do {give_up}; sleep {nap}; done"
+
+    def eventually(self, holds: Callable[[], object], what: str, *, extra: float = 0) -> None:
+        deadline, nap = time.monotonic() + self.patience + extra, 0.05
+        while not holds():
+            assert time.monotonic() < deadline, f"expected that {what}, and waited in vain"
+            time.sleep(nap)
+            nap = min(nap * 1.5, 2)
+
+    @contextlib.contextmanager
+    def promptly(self) -> Iterator[None]:
+        """The block must not wait for a `long_sleep`."""
+        began = time.monotonic()
+        yield
+        assert time.monotonic() - began < self.patience * 1.9, "it waited for the sleep to end"
+
+    def assert_ended(self, sb: Sandbox, *pids: str) -> None:
+        assert pids and all(pid.isdigit() for pid in pids), f"expected process ids, not {pids}"
+        self.eventually(lambda: not running(sb, *pids), f"the processes {pids} are killed")
+
+    def time_out(self, sb: Sandbox, command: str) -> ExecuteResponse:
+        """Let a command that prints `ready` time out, with more time on a slow machine."""
+        timeout = 0.5
+        while True:
+            with self.promptly():
+                result = sb.execute(command, timeout=timeout)
+            assert (result.timed_out, result.exit_code) == (True, 124), result
+            timeout *= 4
+            if "ready" in result.output or timeout > self.patience:
+                assert "ready" in result.output, "the output before the timeout was lost"
+                return result
+
+
+def sh(sb: Sandbox, script: str) -> str:
+    """The output of a command that has to succeed."""
+    result = sb.execute(script)
+    assert result.exit_code == 0, f"{script[:200]!r} gave {result}"
+    return result.output
+
+
+def plant(sb: Sandbox, files: Mapping[str, str | bytes], then: str = ":") -> None:
+    """Make small files in one call, without the operations that are under test."""
+    lines = ["set -e"]
+    for name, content in files.items():
+        data = content.encode() if isinstance(content, str) else content
+        escaped = "".join(chr(b) if bytes([b]).isalnum() else f"\\{b:03o}" for b in data)
+        if "/" in name:
+            lines.append(f"mkdir -p {quoted('./' + name.rpartition('/')[0])}")
+        lines.append(f"printf '{escaped}' >{quoted('./' + name)}")
+    sh(sb, "\n".join([*lines, then]))
+
+
+def quoted(word: str) -> str:
+    return "'" + word.replace("'", "'\\''") + "'"
+
+
+def running(sb: Sandbox, *pids: str) -> list[str]:
+    """A zombie has ended: not every image has an init process to collect it."""
+    check = "kill -0 $p 2>/dev/null && ! grep -qs ') [ZX]' /proc/$p/stat && echo $p"
+    return sh(sb, f"for p in {' '.join(pids)}; do {check}; done; :").split()
+
+
+def names(sb: Sandbox, listing: Any) -> list[str]:
+    """The paths of a complete listing, from the working directory."""
+    assert not listing.truncated, listing.warning
+    assert all(entry.path.startswith(f"{sb.workdir}/") for entry in listing), listing
+    return [entry.path.removeprefix(f"{sb.workdir}/") for entry in listing]
+
+
+def assert_same(actual: str | bytes, expected: str | bytes) -> None:
+    """For large values, whose full comparison by pytest takes minutes."""
+    if actual != expected:
+        pairs = enumerate(zip(actual, expected, strict=False))
+        at = next((index for index, (a, b) in pairs if a != b), min(len(actual), len(expected)))
+        raise AssertionError(
+            f"expected a length of {len(expected)} and got {len(actual)}; from position {at}, "
+            f"expected {expected[at : at + 40]!r} and got {actual[at : at + 40]!r}"
+        )
+
+
+def in_words(rule_name: str) -> str:
+    return rule_name.removeprefix("test_").replace("_", " ")
+
+
+def _explained(rule: Callable[..., Any], area: str, area_hint: str) -> Callable[..., None]:
+    """Also runs an async rule, so that the kit needs no pytest plugin."""
+    hint = " ".join((rule.__doc__ or area_hint).split())
+
+    @functools.wraps(rule)
+    def check(*args: Any, **kwargs: Any) -> None:
+        __tracebackhide__ = True
+        try:
+            if inspect.iscoroutinefunction(rule):
+                loop = kwargs.get("event_loop_name", "asyncio")
+                anyio.run(functools.partial(rule, *args, **kwargs), backend=loop)
+            else:
+                rule(*args, **kwargs)
+        except (Exception, pytest.fail.Exception) as error:
+            error.add_note(f"Expected ({area}): {in_words(rule.__name__)}.\n{hint}")
+            raise
+
+    check.area = area  # type: ignore[attr-defined]
+    return check

@@ -1,0 +1,134 @@
+"""What is under test, and the sandboxes that the rules make of it."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import os
+import posixpath
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import pytest
+
+from ..._errors import ConfigError
+from ..._opening import open_sandbox
+from ..._provider.base import Capabilities
+from ..._sandbox import Sandbox
+from ..._spec import honoured_options, resolve
+
+SandboxSpec = str | Callable[[], Any]
+
+SHARED_TTL = 1800
+EXTRA_TTL = 300
+GREETING = 'it\'s $HOME & "more"\nçà'
+_FOLDERS_AT_ONCE = 64
+
+
+class Subject:
+    """One sandbox serves most rules, each in a folder of its own.
+
+    Attributes:
+        run_id: Tells this run's folder, labels and keys from those of any other.
+        secret: The value of a variable that the caller has, and that no sandbox may see.
+    """
+
+    def __init__(self, spec: SandboxSpec, stack: contextlib.ExitStack) -> None:
+        self.run_id = os.urandom(6).hex()
+        self.secret = os.urandom(12).hex()
+        self._spec = spec
+        self._stack = stack
+        self._folders: list[str] = []
+        self._made = 0
+        stack.enter_context(pytest.MonkeyPatch.context()).setenv("CONTRACT_SECRET", self.secret)
+        if isinstance(spec, str):
+            self._declared = _declared_by(spec)
+            wanted = self.honoured(labels={"contract": self.run_id}, ports=[self.port])
+            self.shared = self.open(
+                stack, ttl=SHARED_TTL, env={"CONTRACT_GREETING": GREETING}, **wanted
+            )
+        elif callable(spec):
+            self.shared = _from_factory(spec, stack)
+            self._declared = self.shared.capabilities
+        else:
+            raise ConfigError(
+                "sandbox_spec must give a config string, or a function that makes a backend, "
+                f"not a {type(spec).__name__}."
+            )
+
+    @property
+    def port(self) -> int:
+        """Differs by run, as a sandbox may share the caller's network. Below ephemeral ports."""
+        return 20000 + int(self.run_id, 16) % 10000
+
+    @property
+    def spec(self) -> str:
+        """Skips the rule if there is none."""
+        if not isinstance(self._spec, str):
+            pytest.skip("a wrapped backend does not create sandboxes")
+        return self._spec
+
+    def needs(self, *abilities: str) -> None:
+        """Skip the rule unless the provider declares these capabilities or common options."""
+        for ability in abilities:
+            if not self.declares(ability):
+                pytest.skip(f"the provider does not declare {ability}")
+
+    def declares(self, ability: str) -> bool:
+        declared = self._declared
+        return bool(getattr(declared, ability, False)) or ability in honoured_options(declared)
+
+    def honoured(self, **options: Any) -> dict[str, Any]:
+        return {name: value for name, value in options.items() if self.declares(name)}
+
+    def options(self, **options: Any) -> dict[str, Any]:
+        """`options` with a short ttl, less what a sandbox of this kind cannot take."""
+        options = {"ttl": EXTRA_TTL, **options}
+        unfit = ["ttl"] * (not self.declares("ttl")) + ["env"] * (not self.declares("shell"))
+        return {name: value for name, value in options.items() if name not in unfit}
+
+    def open(self, stack: contextlib.ExitStack, **options: Any) -> Sandbox:
+        """A new sandbox that is destroyed with `stack`, even if it was kept."""
+        sandbox = open_sandbox(self.spec, **self.options(**options))
+        stack.callback(sandbox.destroy)
+        return sandbox
+
+    def in_new_folder(self) -> Sandbox:
+        """A handle on the shared sandbox that starts in an empty folder. Never close it."""
+        self.needs("shell")
+        if not self._folders:
+            self._make_folders()
+        channel = copy.copy(self.shared._channel)
+        channel.workdir = self._folders.pop(0)
+        return Sandbox(channel, self.shared._holding, is_new=self.shared.is_new)
+
+    def _make_folders(self) -> None:
+        """Many in one call, since a call can take a second."""
+        root = posixpath.join(self.shared.workdir, f"contract-{self.run_id}")
+        if not self._made and not self.shared.is_new:
+            self._stack.callback(self.shared.remove, root, recursive=True)
+        folders = [f"{root}/{self._made + count}" for count in range(_FOLDERS_AT_ONCE)]
+        self._made += len(folders)
+        self.shared.run(["mkdir", "-p", *folders], check=True)
+        self._folders = folders
+
+
+def _declared_by(spec: str) -> Capabilities:
+    target = resolve(spec, {})
+    with contextlib.closing(target.provider):
+        if target.sandbox_id:
+            raise ConfigError("The contract makes sandboxes of its own. Give a spec without an id.")
+        return target.provider.capabilities
+
+
+def _from_factory(factory: Callable[[], Any], stack: contextlib.ExitStack) -> Sandbox:
+    made = factory()
+    if isinstance(made, contextlib.AbstractContextManager):
+        made = stack.enter_context(made)
+    return made if isinstance(made, Sandbox) else stack.enter_context(Sandbox.wrap(made))
+
+
+@contextlib.contextmanager
+def examine(spec: SandboxSpec) -> Iterator[Subject]:
+    with contextlib.ExitStack() as stack:
+        yield Subject(spec, stack)
