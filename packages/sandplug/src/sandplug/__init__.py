@@ -15,8 +15,19 @@ from ._errors import (
     SetupError,
     UnsupportedError,
 )
+from ._inventory import (
+    adelete_snapshot,
+    alist_sandboxes,
+    alist_snapshots,
+    areap,
+    delete_snapshot,
+    list_sandboxes,
+    list_snapshots,
+    reap,
+)
 from ._opening import aopen_sandbox, create_sandbox, open_sandbox
 from ._ops.processes import Process
+from ._pool import SandboxPool
 from ._protocol import SandboxBackendProtocol
 from ._provider.base import Capabilities
 from ._results import (
@@ -33,6 +44,7 @@ from ._results import (
     SnapshotInfo,
 )
 from ._sandbox import Sandbox
+from ._sessions import Sessions
 
 __all__ = [
     "AuthError",
@@ -59,11 +71,21 @@ __all__ = [
     "SandboxError",
     "SandboxGoneError",
     "SandboxInfo",
+    "SandboxPool",
+    "Sessions",
     "SetupError",
     "Skill",
     "SnapshotInfo",
     "UnsupportedError",
+    "adelete_snapshot",
+    "alist_sandboxes",
+    "alist_snapshots",
     "aopen_sandbox",
+    "areap",
     "create_sandbox",
+    "delete_snapshot",
+    "list_sandboxes",
+    "list_snapshots",
     "open_sandbox",
+    "reap",
 ]

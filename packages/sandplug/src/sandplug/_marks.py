@@ -11,12 +11,14 @@ import functools
 import hashlib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from ._provider.base import MARK_LABEL, Launch
 
 OURS = {"sandplug": "1"}
 SESSION_LABEL = "sandplug-session"
+_ANY_VERSION = re.compile(r"sp\d+-[0-9a-z-]+")
+_KEPT = re.compile(r"sp1-[0-9a-f]+-k")
 _OWNED = re.compile(r"sp1-[0-9a-f]+-o-([0-9a-f]+)-(\d{1,9})-([0-9a-f]+)")
 _BOUND = re.compile(r"sp1-[0-9a-f]+-s-([0-9a-f]+)")
 
@@ -32,6 +34,25 @@ def new_launch(labels: Mapping[str, str], *, keep: bool, session: str | None = N
     mark = f"sp1-{os.urandom(8).hex()}-{holder}"
     labels = {**labels, **OURS, MARK_LABEL: mark}
     return Launch(mark=mark, labels=labels, keep=keep or bool(session))
+
+
+def session_digest(namespace: str, key: Sequence[str]) -> str:
+    """Each part follows its length, so no two keys read the same, whatever they hold."""
+    parts = [part.encode("utf-8", "surrogatepass") for part in (namespace, *key)]
+    return hashlib.sha256(b"".join(b"%d:%b" % (len(part), part) for part in parts)).hexdigest()[:40]
+
+
+def is_ours(mark: str | None) -> bool:
+    return bool(_ANY_VERSION.fullmatch(mark or ""))
+
+
+def holder_of(mark: str | None) -> str:
+    """One word for who decides when the sandbox ends."""
+    if _OWNED.fullmatch(mark or ""):
+        return "dead" if owner_is_dead(mark) else "process"
+    if _KEPT.fullmatch(mark or ""):
+        return "kept"
+    return "session" if session_of(mark) else "unknown"
 
 
 def session_of(mark: str | None) -> str | None:

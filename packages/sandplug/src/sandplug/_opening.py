@@ -9,11 +9,12 @@ from typing import Any
 
 from . import _marks, _ownership
 from ._drivers import ASYNC, BLOCKING, Driver, drive
-from ._errors import ConfigError
+from ._errors import ConfigError, SandboxError, SandboxGoneError
 from ._ops import abilities, settings
 from ._ops.arguments import StrPath
 from ._ops.setup import SetupScript
 from ._ownership import Holding
+from ._provider.base import Provider
 from ._provider.connection import SupportsSettings
 from ._sandbox import Sandbox
 from ._spec import Target, resolve
@@ -25,44 +26,57 @@ logger = logging.getLogger("sandplug")
 
 
 class SandboxContext:
-    """What `create_sandbox` returns: use it in `with` or `async with`."""
+    """A sandbox for the length of a block: use it in `with` or `async with`."""
 
-    def __init__(self, opener: Callable[[Driver], Awaitable[Sandbox]]) -> None:
+    def __init__(
+        self,
+        opener: Callable[[Driver], Awaitable[Sandbox]],
+        release: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`release` is called last, also when `opener` fails."""
         self._open = opener
+        self._release = release
         self._entered = False
         self._sandbox: Sandbox | None = None
 
     def __repr__(self) -> str:
-        return "<create_sandbox(...): enter it with `with` or `async with`>"
+        return "<a sandbox to come: enter this with `with` or `async with`>"
 
     def __enter__(self) -> Sandbox:
         return drive(self._enter(BLOCKING))
 
     def __exit__(self, *_: object) -> None:
-        self._leave().close()
+        assert self._sandbox
+        try:
+            self._sandbox.close()
+        finally:
+            self._leave()
 
     async def __aenter__(self) -> Sandbox:
         return await self._enter(ASYNC)
 
     async def __aexit__(self, *_: object) -> None:
-        await self._leave().aclose()
+        assert self._sandbox
+        try:
+            await self._sandbox.aclose()
+        finally:
+            self._leave()
 
     async def _enter(self, driver: Driver) -> Sandbox:
         if self._entered:
-            raise ConfigError("This create_sandbox() is in use. Call it again for another sandbox.")
+            raise ConfigError("This context is in use. Repeat the call that made it for another.")
         self._entered = True
         try:
             sandbox = await self._open(driver)
         except BaseException:
-            self._entered = False
+            self._leave()
             raise
         self._sandbox = sandbox
         return sandbox
 
-    def _leave(self) -> Sandbox:
-        assert self._sandbox
+    def _leave(self) -> None:
+        self._release()
         self._entered = False
-        return self._sandbox
 
 
 def create_sandbox(
@@ -119,18 +133,34 @@ async def _open_spec(
     # Loading a plugin imports code, which an event loop should not wait for.
     target = await driver.call(functools.partial(resolve, spec, options))
     setup = None if script is None else SetupScript.load(script)
-    return await open_target(driver, target, setup=setup, keep=keep)
+
+    async def prepare(sandbox: Sandbox) -> None:
+        if setup:
+            await setup.run(sandbox._link(driver))
+
+    return await open_target(driver, target, prepare=prepare, keep=keep)
+
+
+def resolve_template(spec: str | None, options: dict[str, Any], user: str) -> Provider[Any]:
+    """A provider that is never used itself: many sandboxes are made with its options."""
+    target = resolve(spec, options)
+    if target.sandbox_id:
+        raise ConfigError(f"{user} creates its own sandboxes. Drop the id from the spec.")
+    return target.provider
 
 
 async def open_target(
     driver: Driver,
     target: Target,
     *,
-    setup: SetupScript | None = None,
+    prepare: Callable[[Sandbox], Awaitable[None]] | None = None,
     keep: bool = False,
     session: str | None = None,
 ) -> Sandbox:
-    """`session` is the digest of the key that a new sandbox is bound to, which implies `keep`."""
+    """A new sandbox is destroyed unless `prepare` succeeds, even one that was to be kept.
+
+    `session` is the digest of the key that a new sandbox is bound to, which implies `keep`.
+    """
     provider, is_new = target.provider, target.sandbox_id is None
     if target.sandbox_id:
         acquire = functools.partial(_ownership.attach, provider, target.sandbox_id)
@@ -140,9 +170,10 @@ async def open_target(
             raise ConfigError(f"The {provider.name} provider cannot find a kept sandbox again.")
         acquire = functools.partial(_ownership.create, provider, launch)
 
-    with observe("create" if is_new else "attach", provider.name, target.sandbox_id):
+    with observe("create" if is_new else "attach", provider.name, target.sandbox_id) as seen:
         holding = await driver.finish(acquire, undo=_give_up)
         try:
+            seen.identify(holding.connection.id)
             channel = Channel(
                 holding.connection,
                 provider.capabilities,
@@ -150,14 +181,26 @@ async def open_target(
                 workdir=holding.connection.workdir,
             )
             await _settle_in(Link(channel, driver), holding, is_new=is_new)
-            if setup:
-                await setup.run(Link(channel, driver))
+            sandbox = Sandbox(channel, holding, is_new=is_new)
+            if prepare:
+                await prepare(sandbox)
         except BaseException:
             await driver.finish(functools.partial(_give_up, holding))
             raise
     if keep or session:
         holding.disown()
-    return Sandbox(channel, holding, is_new=is_new)
+    return sandbox
+
+
+async def renew(link: Link, ttl: float) -> None:
+    """Extend where the provider can. A refusal is no reason to withhold a living sandbox."""
+    if link.channel.capabilities.extend:
+        try:
+            await abilities.extend(link, ttl)
+        except SandboxGoneError:
+            raise
+        except (SandboxError, ConnectionError, TimeoutError) as error:
+            logger.warning("Could not extend sandbox %s: %s", link.channel.connection.id, error)
 
 
 async def _settle_in(link: Link, holding: Holding, *, is_new: bool) -> None:

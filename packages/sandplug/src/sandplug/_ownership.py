@@ -55,7 +55,7 @@ class Holding:
             if self._destroyed:
                 return
             if self._closed:
-                destroy_by_id(type(self.provider)(self.provider.options), self.connection.id)
+                destroy_by_id(sibling(self.provider), self.connection.id)
             else:
                 with contextlib.suppress(SandboxGoneError):
                     retrying(self.connection.destroy)
@@ -70,6 +70,11 @@ class Holding:
                 self._closed = True
                 with contextlib.closing(self.provider):
                     self.connection.close()
+
+
+def sibling(provider: Provider[Any]) -> Provider[Any]:
+    """Another with the same options: each holding closes its own."""
+    return type(provider)(provider.options)
 
 
 def create(provider: Provider[Any], launch: Launch) -> Holding:
@@ -93,12 +98,15 @@ def attach(provider: Provider[Any], sandbox_id: str) -> Holding:
         raise
 
 
-def destroy_by_id(provider: Provider[Any], sandbox_id: str) -> None:
-    """Destroy a sandbox without waking it, and close the provider."""
-    with contextlib.suppress(SandboxGoneError):
+def destroy_by_id(provider: Provider[Any], sandbox_id: str) -> bool:
+    """Destroy a sandbox without waking it, and close the provider. False if it was gone."""
+    try:
         holding = attach(provider, sandbox_id)
-        with contextlib.closing(holding):
-            holding.destroy()
+    except SandboxGoneError:
+        return False
+    with contextlib.closing(holding):
+        holding.destroy()
+    return True
 
 
 def retrying(call: Callable[[], T]) -> T:
@@ -162,7 +170,7 @@ def _destroy_strays(provider: Provider[Any], launch: Launch, spare: str | None) 
     try:
         for sandbox_id in _marked(provider, launch):
             if sandbox_id != spare:
-                destroy_by_id(type(provider)(provider.options), sandbox_id)
+                destroy_by_id(sibling(provider), sandbox_id)
     except Exception as error:
         logger.warning(
             "A failed create may have left a %s sandbox marked %s, which its ttl will end: %s",

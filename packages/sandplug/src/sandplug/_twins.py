@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from ._drivers import drive
+from ._drivers import ASYNC, Driver, drive
 from ._telemetry import observe
 from ._wire.link import Link
 
@@ -21,6 +21,9 @@ class Linked:
     _async: Link
     _provider_name: str
 
+    def _link(self, driver: Driver) -> Link:
+        return self._async if driver is ASYNC else self._blocking
+
 
 def twins(
     operation: Callable[Concatenate[Link, P], Coroutine[Any, Any, T]],
@@ -30,12 +33,16 @@ def twins(
     name = operation.__name__
 
     def blocking(self: Linked, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        with observe(name, self._provider_name, self._blocking.channel.connection.id):
-            return drive(operation(self._blocking, *args, **kwargs))
+        with observe(name, self._provider_name, self._blocking.channel.connection.id) as seen:
+            result = drive(operation(self._blocking, *args, **kwargs))
+            seen.report(result)
+            return result
 
     async def awaitable(self: Linked, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        with observe(name, self._provider_name, self._async.channel.connection.id):
-            return await operation(self._async, *args, **kwargs)
+        with observe(name, self._provider_name, self._async.channel.connection.id) as seen:
+            result = await operation(self._async, *args, **kwargs)
+            seen.report(result)
+            return result
 
     functools.update_wrapper(blocking, operation)
     functools.update_wrapper(awaitable, operation)

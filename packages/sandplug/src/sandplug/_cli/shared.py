@@ -7,6 +7,8 @@ from collections.abc import Sequence
 
 import click
 
+from .._spec import parse
+
 spec_option = click.option(
     "-s",
     "--sandbox",
@@ -18,6 +20,13 @@ setup_option = click.option("--setup", metavar="SCRIPT", help="A script to run i
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
+def require_uri(spec: str) -> None:
+    if "://" not in spec or not parse(spec)[1]:
+        raise click.UsageError(
+            "Name a sandbox by its uri, such as local://0123456789abcdef. `sandplug ls` shows them."
+        )
+
+
 def print_json(value: object) -> None:
     click.echo(json.dumps(value, indent=2))
 
@@ -25,8 +34,13 @@ def print_json(value: object) -> None:
 def print_table(headings: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     lines = [
         [heading.upper() for heading in headings],
-        *([str(cell) for cell in row] for row in rows),
+        *([_printable(str(cell)) for cell in row] for row in rows),
     ]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         click.echo("  ".join(map(str.ljust, line, widths)).rstrip())
+
+
+def _printable(text: str) -> str:
+    """Labels come from a service, and must not steer the terminal or break a row."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)

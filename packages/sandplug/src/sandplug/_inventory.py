@@ -1,0 +1,116 @@
+"""Listing and reaping sandboxes, and listing and deleting snapshots."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import logging
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from . import _keylocks, _marks, _ownership
+from ._drivers import ASYNC
+from ._errors import ConfigError, SandboxError, UnsupportedError
+from ._ops import arguments
+from ._provider.base import Provider
+from ._results import SandboxInfo, SnapshotInfo
+from ._spec import format_uri, resolve
+
+logger = logging.getLogger("sandplug")
+
+
+def list_sandboxes(spec: str | None = None, **options: Any) -> list[SandboxInfo]:
+    """The provider's living sandboxes that sandplug made, oldest first.
+
+    An id or `labels` in the spec narrows the list. A service's listing may lag by some seconds.
+    """
+    target = resolve(spec, options)
+    provider, wanted = target.provider, target.provider.options.labels
+    return [
+        _for_users(provider, info)
+        for info in listed(provider, {**wanted, **_marks.OURS})
+        if target.sandbox_id in (None, info.id) and wanted.items() <= info.labels.items()
+    ]
+
+
+def reap(spec: str | None = None, dry_run: bool = False, **options: Any) -> list[SandboxInfo]:
+    """Destroy the sandboxes whose owner is known to be dead, and return them.
+
+    Kept sandboxes, those of a session, those owned from another machine and those that sandplug
+    did not make are never touched. If one cannot be destroyed, the others still are, and then
+    its error is raised.
+    """
+    orphans = [info for info in list_sandboxes(spec, **options) if _marks.owner_is_dead(info.mark)]
+    if not dry_run:
+        destroy_all(resolve(spec, options).provider, orphans)
+        _keylocks.sweep()
+    return orphans
+
+
+def list_snapshots(spec: str | None = None, **options: Any) -> list[SnapshotInfo]:
+    """The provider's snapshots, oldest first."""
+    with contextlib.closing(resolve(spec, options).provider) as provider:
+        return sorted(_ownership.retrying(lambda: list(provider.list_snapshots())), key=seniority)
+
+
+def delete_snapshot(spec: str | None, id: str, **options: Any) -> None:
+    """Delete a snapshot. One that is gone is no error."""
+    if not arguments.text(id, "snapshot id"):
+        raise ConfigError("The snapshot id is empty. list_snapshots() shows the ids.")
+    with contextlib.closing(resolve(spec, options).provider) as provider:
+        _ownership.retrying(lambda: provider.delete_snapshot(id))
+    logger.info("Deleted %s snapshot %s", provider.name, id)
+
+
+async def alist_sandboxes(spec: str | None = None, **options: Any) -> list[SandboxInfo]:
+    """The async twin of `list_sandboxes`."""
+    return await ASYNC.call(functools.partial(list_sandboxes, spec, **options))
+
+
+async def areap(
+    spec: str | None = None, dry_run: bool = False, **options: Any
+) -> list[SandboxInfo]:
+    """The async twin of `reap`."""
+    return await ASYNC.call(functools.partial(reap, spec, dry_run, **options))
+
+
+async def alist_snapshots(spec: str | None = None, **options: Any) -> list[SnapshotInfo]:
+    """The async twin of `list_snapshots`."""
+    return await ASYNC.call(functools.partial(list_snapshots, spec, **options))
+
+
+async def adelete_snapshot(spec: str | None, id: str, **options: Any) -> None:
+    """The async twin of `delete_snapshot`."""
+    await ASYNC.call(functools.partial(delete_snapshot, spec, id, **options))
+
+
+def listed(template: Provider[Any], labels: Mapping[str, str]) -> list[SandboxInfo]:
+    """Our sandboxes, oldest first. `labels` is only a hint: some services have none."""
+    if not template.capabilities.attach:
+        raise UnsupportedError(f"The {template.name} provider cannot list its sandboxes.")
+    with contextlib.closing(_ownership.sibling(template)) as provider:
+        found = _ownership.retrying(lambda: {info.id: info for info in provider.list(labels)})
+    return sorted((info for info in found.values() if _marks.is_ours(info.mark)), key=seniority)
+
+
+def destroy_all(template: Provider[Any], sandboxes: Iterable[SandboxInfo]) -> None:
+    failures = []
+    for info in sandboxes:
+        try:
+            _ownership.destroy_by_id(_ownership.sibling(template), info.id)
+        except SandboxError as error:
+            logger.warning("Could not destroy %s sandbox %s: %s", template.name, info.id, error)
+            failures.append(error)
+    if failures:
+        raise failures[0]
+
+
+def seniority(info: SandboxInfo | SnapshotInfo) -> tuple[float, str]:
+    return math.inf if info.created is None else info.created, info.id
+
+
+def _for_users(provider: Provider[Any], info: SandboxInfo) -> SandboxInfo:
+    labels = {name: text for name, text in info.labels.items() if not name.startswith("sandplug")}
+    return dataclasses.replace(info, labels=labels, uri=format_uri(provider, info.id, {}))
