@@ -131,7 +131,9 @@ def tree(sandbox, tmp_path_factory):
 
 def model_match(pattern, path):
     if braces := re.search(r"\{(\w+),(\w+)\}", pattern):
-        return any(model_match(pattern.replace(braces[0], each, 1), path) for each in braces.groups())
+        return any(
+            model_match(pattern.replace(braces[0], each, 1), path) for each in braces.groups()
+        )
 
     def match(segments, names):
         if not segments or not names:
@@ -160,12 +162,22 @@ REGEXES = texts(
     max_size=3,
 )
 SEARCHES = st.one_of(
-    st.tuples(st.sampled_from(["a", "É", "a.b", "*[", "-e", "\\", "мир", "b\t", ""]), st.just(False)),
-    st.tuples(st.builds("{}{}{}".format, texts("^", max_size=1), REGEXES, texts("$", max_size=1)), st.just(True)),
+    st.tuples(
+        st.sampled_from(["a", "É", "a.b", "*[", "-e", "\\", "мир", "b\t", ""]), st.just(False)
+    ),
+    st.tuples(
+        st.builds("{}{}{}".format, texts("^", max_size=1), REGEXES, texts("$", max_size=1)),
+        st.just(True),
+    ),
 )
 
 
-@given(SEARCHES, st.booleans(), st.sampled_from([None, "*.{py,ts}", "a/*", "?"]), st.sampled_from([3, 1000]))
+@given(
+    SEARCHES,
+    st.booleans(),
+    st.sampled_from([None, "*.{py,ts}", "a/*", "?"]),
+    st.sampled_from([3, 1000]),
+)
 def test_grep_agrees_with_the_model(sandbox, tree, search, ignore_case, glob, max_count):
     pattern, regex = search
     model = re.compile(pattern if regex else re.escape(pattern), re.I * ignore_case)
@@ -176,6 +188,8 @@ def test_grep_agrees_with_the_model(sandbox, tree, search, ignore_case, glob, ma
         for number, line in enumerate(lines_of(name), start=1)
         if model.search(line)
     ]
-    found = sandbox.grep(pattern, tree, glob, regex=regex, ignore_case=ignore_case, max_count=max_count)
+    found = sandbox.grep(
+        pattern, tree, glob, regex=regex, ignore_case=ignore_case, max_count=max_count
+    )
     assert [(match.path, match.line, match.text) for match in found] == expected[:max_count]
     assert found.truncated == (len(expected) > max_count)

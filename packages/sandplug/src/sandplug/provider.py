@@ -23,6 +23,7 @@ from ._provider.connection import (
     SupportsExtend,
     SupportsJobs,
     SupportsPause,
+    SupportsPreparation,
     SupportsSettings,
     SupportsSkills,
     SupportsSnapshot,
@@ -31,6 +32,7 @@ from ._provider.connection import (
 from ._provider.options import Options
 from ._provider.translation import error_for_status, translating
 from ._provider.values import AnyCase, CommaSeparated, Duration, Size, Switch
+from ._provider.waiting import wait_until
 
 __all__ = [
     "MARK_LABEL",
@@ -54,6 +56,7 @@ __all__ = [
     "SupportsExtend",
     "SupportsJobs",
     "SupportsPause",
+    "SupportsPreparation",
     "SupportsSettings",
     "SupportsSkills",
     "SupportsSnapshot",
@@ -62,4 +65,5 @@ __all__ = [
     "error_for_status",
     "hookimpl",
     "translating",
+    "wait_until",
 ]

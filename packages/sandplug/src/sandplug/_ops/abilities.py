@@ -44,8 +44,9 @@ async def pause(link: Link) -> None:
 
 async def resume(link: Link) -> None:
     """Wake a paused sandbox, and wait until it answers."""
+    has_shell = await settings.prepare(link)
     await link.driver.call(_able(link, "pause").resume)
-    if link.channel.capabilities.shell:
+    if has_shell:
         await settings.when_ready(link, Call("base.sh", ("reply", ":")), _RESUME_SECONDS)
 
 

@@ -60,6 +60,8 @@ async def run_code(
         language=_ALIASES.get(language, language),
         files=_input_files(files),
         timeout=(channel.timeout if timeout is None else arguments.seconds(timeout)) or None,
+        cwd=channel.workdir,
+        env=channel.env,
     )
     native = channel.connection
     if isinstance(native, SupportsCode) and request.language in native.languages:

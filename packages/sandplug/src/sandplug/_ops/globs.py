@@ -22,6 +22,8 @@ class Selection:
     start: str = ROOT
     depth: int = _ANY_DEPTH
     tests: tuple[Word, ...] = ()
+    names: tuple[str, ...] | None = ()
+    """The patterns for a name that say it all, at any depth; `None` if they do not."""
 
     @property
     def words(self) -> tuple[Word, ...]:
@@ -43,13 +45,16 @@ def select(pattern: str) -> Selection:
     names = {_name_test(segments[-1]) for segments in choices if segments}
     if names and "*" not in names:
         tests += ["(", *[word for name in sorted(names) for word in ("-o", "-name", name)][1:], ")"]
-    if not all(map(_name_suffices, choices)) or len({len(each) for each in choices}) > 1:
+    by_name = all(map(_name_suffices, choices)) and len({len(each) for each in choices}) == 1
+    if not by_name:
         prefix = b"".join(_character(each) for each in start)
         expression = _either([_path_expression(segments) for segments in choices])
         tests += ["-regex", prefix + expression]
     if pattern.endswith("/"):
         tests += ["-type", "d"]
-    return Selection(start, _ANY_DEPTH if deep else max(map(len, choices)), tuple(tests))
+    simple = by_name and deep and not pattern.endswith("/") and "\n" not in pattern
+    depth = _ANY_DEPTH if deep else max(map(len, choices))
+    return Selection(start, depth, tuple(tests), tuple(names) if simple else None)
 
 
 def _expand(tokens: list[str]) -> list[list[str]]:

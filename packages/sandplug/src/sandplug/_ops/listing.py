@@ -13,7 +13,7 @@ from . import arguments, globs
 from .arguments import StrPath
 
 LISTING_BYTES = 6 * 2**20
-_RECORD = re.compile(r"([0-9a-f]{1,8}) (\d{1,20}) (-?\d{1,20}) (.+)", re.S)
+_RECORD = re.compile(r"(=\w|[0-9a-f]{1,8}) (\d{1,20}) (-?\d{1,20}) (.+)", re.S)
 # What is said when head has had enough, or a file goes while its folder is being read.
 _HARMLESS = ("Broken pipe", "signal 13", "No such file or directory", "write error")
 
@@ -87,4 +87,5 @@ def _split(record: str) -> tuple[str, ...]:
 
 
 def _info(path: str, mode: str, size: str, modified: str) -> FileInfo:
-    return FileInfo(path, modes.S_ISDIR(int(mode, 16)), int(size), float(modified))
+    is_dir = mode == "=d" if mode[0] == "=" else modes.S_ISDIR(int(mode, 16))
+    return FileInfo(path, is_dir, int(size), float(modified))

@@ -6,6 +6,7 @@ import codecs
 import errno
 
 from .._results import ReadResult
+from .._wire.envelope import Call
 from .._wire.frames import malformed, number
 from .._wire.link import Link
 from . import arguments, encodings, ranges
@@ -14,7 +15,7 @@ from .arguments import StrPath
 PAGE_BYTES = 512 * 1024
 MAX_WHOLE_TEXT = 64 * 2**20  # For text that has to be brought to the client whole.
 _MAX_READ_BYTES = 2**30
-_SMALL_FILE = 32 * 1024  # Sending it whole is quicker than starting the tools that cut a page.
+_SMALL_FILE = 32 * 1024
 
 
 async def read_bytes(link: Link, path: StrPath) -> bytes:
@@ -44,10 +45,8 @@ async def read(
     limit = min(arguments.count(limit, "limit", least=1), PAGE_BYTES)
     small = min(_SMALL_FILE, link.channel.budget)
     for _ in range(3):
-        answer = await link.look(
-            "read.sh", "read_page", target, offset + 1, limit, small, PAGE_BYTES + 4
-        )
-        fields = answer.check(target)
+        words = ("read_text", target, offset + 1, limit, small, PAGE_BYTES + 4)
+        fields = (await link.send(Call("read.sh", words))).check(target)
         if len(fields) == 1:
             return _from_whole(fields[0], target, offset, limit, requested)
         if len(fields) != 4 or len(fields[0].split()) != 2:

@@ -6,7 +6,7 @@ import re
 
 from .._errors import ConfigError, OutputLimitError
 from .._results import GrepMatch, Listing
-from .._wire.frames import malformed
+from .._wire.frames import Answer, malformed
 from .._wire.link import Link
 from .._wire.scripts import to_bytes, to_text
 from . import arguments, encodings, globs, ranges, regexes
@@ -17,7 +17,7 @@ _LINE_CHARACTERS = 2000
 _SPARE_LINES = 64  # The sandbox counts lines, and a name with a newline takes up more than one.
 _MOST_WIDE_FILES = 100
 _WIDE_FILE_BYTES = 8 * 2**20
-_RECORD = re.compile(rb"\.//([^\0]+)\0(\d{1,18}):([^\n]*)\n")
+_RECORD = re.compile(rb"\./+([^\0]+)\0(\d{1,18}):([^\n]*)\n")
 
 
 async def grep(
@@ -51,33 +51,53 @@ async def grep(
         flags, expression = "-E", regexes.to_extended(compiled)
     else:
         flags, expression = "-Fi" if ignore_case else "-F", to_bytes(pattern)
-    selection = _files(glob)
-    lines = max_count + _SPARE_LINES
-    words = (target, flags, expression, lines, LISTING_BYTES, *selection.words)
-    answer = await link.look("grep.sh", "search", *words)
-    fields = answer.check(target)
-    if len(fields) != 3:
-        raise malformed("a search result")
-
-    folder, warning = base_of(fields[0]), unread_parts(answer, target)
-    wide = [folder + to_text(name[len(globs.ROOT) :]) for name in fields[2].split(b"\0")[:-1]]
-    full = fields[1].count(b"\n") >= lines or len(fields[1]) >= LISTING_BYTES
-    matches = [match for match in _parse(folder, fields[1], full) if match.path not in wide]
-    for position, name in enumerate(wide):
+    answer, full = await _search(link, (target, flags, expression), _files(glob), max_count)
+    folder, records, wide_names = base_of(answer.fields[0]), *answer.fields[1:]
+    warning = unread_parts(answer, target)
+    wide = [
+        folder + name.removeprefix(".").lstrip("/")
+        for name in to_text(wide_names).split("//\n")[:-1]
+    ]
+    matches = [match for match in _parse(folder, records, full) if match.path not in wide]
+    for name in sorted(wide)[:_MOST_WIDE_FILES]:
         try:
-            if position == _MOST_WIDE_FILES:
-                warning = f"Only {position} of the UTF-16 files were searched."
-                break
             matches += (await _search_wide(link, name, compiled))[: max_count + 1]
         except (OSError, OutputLimitError) as error:
             warning = f"A UTF-16 file was not searched: {error}"
     matches.sort(key=lambda match: (to_bytes(match.path), match.line))
 
+    if len(wide) > _MOST_WIDE_FILES:
+        warning = f"Only {_MOST_WIDE_FILES} of the UTF-16 files were searched."
     if any(len(match.text) > _LINE_CHARACTERS for match in matches[:max_count]):
         warning = f"Some lines are cut at {_LINE_CHARACTERS} characters."
     if full or len(matches) > max_count:
         warning = "There are more matches. Narrow the search, or raise max_count."
     return Listing(map(_shortened, matches[:max_count]), warning)
+
+
+async def _search(
+    link: Link, query: tuple[str, str, bytes], selection: globs.Selection, max_count: int
+) -> tuple[Answer, bool]:
+    """The sandbox's answer, and whether it stopped early.
+
+    grep alone is quickest, but finds files in any order. So that serves only if all matches fit.
+    """
+    lines = max_count + _SPARE_LINES
+    attempts = [(LISTING_BYTES, "")]
+    if selection.names is not None:
+        room = min(max(lines * 256, 2**17), max(link.channel.budget, 2**15))
+        attempts.insert(
+            0, (room, "\n".join(["-r", *(f"--include={name}" for name in selection.names)]))
+        )
+    for room, unordered in attempts:
+        answer = await link.look(
+            "grep.sh", "search", *query, lines, room, unordered, *selection.words
+        )
+        if len(answer.check(query[0])) != 3:
+            raise malformed("a search result")
+        if len(answer.fields[1]) < room:
+            break
+    return answer, len(answer.fields[1]) >= room or answer.fields[1].count(b"\n") >= lines
 
 
 def _files(glob: str | None) -> globs.Selection:

@@ -6,9 +6,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from .._results import CodeResult, Endpoint, Skill
+
+if TYPE_CHECKING:
+    from .base import Capabilities
 
 MAX_PIECE_BYTES = 4 * 2**20
 
@@ -161,6 +164,8 @@ class CodeRequest:
     language: str
     files: Mapping[str, bytes] = field(repr=False)
     timeout: float | None
+    cwd: str | None
+    env: Mapping[str, str] = field(repr=False)
 
 
 @runtime_checkable
@@ -182,6 +187,14 @@ class SupportsSkills(Protocol):
 
     def list_skills(self, directories: Sequence[str]) -> Sequence[Skill] | None:
         """`None` if this sandbox has no catalog after all; the core then scans for them."""
+
+
+@runtime_checkable
+class SupportsPreparation(Protocol):
+    """Has work to do before first use. A sandbox that is only to be destroyed is spared it."""
+
+    def prepare(self) -> Capabilities:
+        """Wait until the sandbox can be used or resumed, and say what this very one can do."""
 
 
 @runtime_checkable

@@ -45,6 +45,7 @@ class Envelope:
         self.token = os.urandom(8).hex()
         self.claims = call.changes and not channel.limits.reliable
         library = scripts.load("base.sh", call.script)
+        self.is_job = "poll_job()" in library  # It waits for a signal to $$.
         self.can_sweep = "sweep()" in library
         words = " ".join([scripts.quote(word) for word in call.words])
         self.script = scripts.assignments(call.variables) + library + words
@@ -73,6 +74,8 @@ class Envelope:
                 "client": channel.ledger.client,
                 "serial": self.serial,
                 "claim": self.claims and self.serial,
+                "textual": None,
+                "optional": None,
                 "again": self.sent > 0,
                 "window": channel.window,
                 "budget": channel.budget,
@@ -85,4 +88,6 @@ class Envelope:
         )
         # In braces, so that a command that is cut short on the way does nothing at all.
         script = f"{{ {header}source={self.source}\n{self.script}\n}}"
-        return script if channel.limits.exact else scripts.in_new_shell(script)
+        if channel.limits.exact:
+            return script
+        return scripts.in_new_shell(script, own_process=self.is_job)

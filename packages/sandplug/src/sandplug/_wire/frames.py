@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from .._errors import OutcomeUnknownError, ProviderError, UnsupportedError
 
-_HEADER = re.compile(rb" (?:raw|(\d{1,10})(?: (\d{1,10}) ([0-9a-f]{32}))?)\r*\n")
+_HEADER = re.compile(rb" (?:raw|(?:text )?(\d{1,10})(?: (\d{1,10}) ([0-9a-f]{32}))?)\r*\n")
 _STATUS = re.compile(rb"(\d{1,3}) (.*)", re.S)
 _NAMED_ERROR = re.compile(r"^errno:(\w+)$", re.M)
 _MISSING_TOOL = re.compile(
@@ -72,7 +72,7 @@ def find_frame(output: bytes, token: str) -> Frame:
             return Frame(page, raw=True, total=len(page))
         page = page.replace(b"\r", b"")
         if len(page) == int(header[1]):
-            return Frame(page, False, int(header[2] or header[1]), header[3] or b"")
+            return Frame(page, b"text" in header[0], int(header[2] or header[1]), header[3] or b"")
     _check_tools(output[-2000:].decode(errors="replace"))
     if header or closing in output:
         raise Garbled("the reply was cut short or changed on the way", len(output))

@@ -11,7 +11,7 @@ Word = str | bytes | int | float | bool | None
 _FOLDER = Path(__file__).with_name("sh")
 _INCLUDE = re.compile(r"\. \./(\w+\.sh)")
 _BARE = re.compile(rb"[\w./+-]+")
-_FRAGILE = re.compile(rb"[^\n -~]")
+_PLAIN = bytes([10, *range(32, 127)])
 _PRINTF_SPECIAL = re.compile(rb"[^ -~]|[%\\'-]")
 
 
@@ -66,7 +66,7 @@ def quote(word: Word) -> str:
     data = to_bytes(word) if isinstance(word, str) else word
     if _BARE.fullmatch(data):
         return data.decode()
-    if not _FRAGILE.search(data):
+    if is_plain(data):
         return quote_raw(data).decode()
     # Command substitution drops final newlines, so they are added outside it.
     body = data.rstrip(b"\n")
@@ -78,6 +78,17 @@ def assignments(variables: Mapping[str, Word]) -> str:
     return " ".join([f"{name}={quote(value)}" for name, value in variables.items()]) + "\n"
 
 
-def in_new_shell(script: str) -> str:
-    """Keeps the transport's shell, of whatever kind and state, apart from the script."""
-    return "/bin/sh -c '" + script.replace("'", "'\\''") + "'"
+def is_plain(data: bytes) -> bool:
+    """Whether it can stand in a command as it is."""
+    return not data.translate(None, _PLAIN)
+
+
+def in_new_shell(script: str, *, own_process: bool) -> str:
+    """Keeps the transport's shell, of whatever kind and state, apart from the script.
+
+    A dash that has no options set is as good as a new one, and saves starting a process.
+    """
+    quoted = "'" + script.replace("'", "'\\''") + "'"
+    if own_process:
+        return f"/bin/sh -c {quoted}"
+    return f'(s={quoted}; case $0$- in sh|/bin/sh) eval "$s";; *) exec /bin/sh -c "$s";; esac)'

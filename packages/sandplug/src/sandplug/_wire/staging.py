@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 async def pack(link: Link, envelope: Envelope) -> None:
-    limits, payload = link.channel.limits, envelope.call.payload
+    payload = envelope.call.payload
     stage = None
     if envelope.room < 0:
         stage = await _open_stage(link, envelope)
@@ -37,11 +37,18 @@ async def pack(link: Link, envelope: Envelope) -> None:
         stage = stage or await _open_stage(link, envelope)
         envelope.source = scripts.quote(stage)
         envelope.length = await _send_pieces(link, stage, "piece", itertools.chain([payload], rest))
-    # Across a network, stdin takes requests of its own.
-    elif len(payload) > inline or (limits.reliable and 0 < len(payload) <= limits.stdin_bytes):
+    elif _goes_as_text(envelope, payload):
+        envelope.source = "+" + scripts.quote_raw(payload).decode()
+    elif len(payload) > inline:  # Across a network, stdin takes requests of its own.
         envelope.source, envelope.stdin = "stdin", payload
     else:
         envelope.source = "=" + base64.b64encode(payload).decode()
+
+
+def _goes_as_text(envelope: Envelope, payload: bytes) -> bool:
+    """Saves starting base64. A job's never does, as its own `pkill -f` would find the text."""
+    fits = len(payload) + 12 * payload.count(b"'") < envelope.room
+    return fits and not envelope.is_job and scripts.is_plain(payload)
 
 
 def _inline_bytes(envelope: Envelope) -> int:

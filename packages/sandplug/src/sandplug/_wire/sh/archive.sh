@@ -7,7 +7,7 @@ unpack() {
   locate "$1/"
   make_parents
   enter "$path"
-  case $source in stdin | =*) ;; *) [ "$(payload | wc -c)" -eq "$length" ] || fail EPROTO ;; esac
+  case $source in /*) [ "$(payload | wc -c)" -eq "$length" ] || fail EPROTO ;; esac
   payload | tar -xpof -
 }
 

@@ -1,7 +1,7 @@
 # Every request starts with this. The client has assigned the request's variables above it.
 #   token    unique to the request; marks its frame and separates the fields of its reply
 #   workdir  empty until the client has learnt where the transport's commands start
-#   source   where the payload is: "stdin", a folder of staged pieces, or itself in base64
+#   source   where the payload is: "stdin", a folder of staged pieces, "=base64" or "+text"
 
 given_locale=${LC_ALL+=$LC_ALL} given_path=$PATH
 export LC_ALL=C PATH="$PATH:/usr/bin:/bin"
@@ -18,7 +18,16 @@ next_field() { printf '\n%s\n' "$token"; }
 # The last field of every body is the exit code and whatever went to stderr.
 answer() {
   { complaint=$("$@" 2>&1 >&3 3>&-); } 3>&1
-  printf '\n%s\n%s %.1500s' "$token" "$?" "$complaint"
+  printf '\n%s\n%s %.1500s' "$token" "$?" "${complaint##*errno:forget}"
+}
+
+# Drops what has gone to stderr so far, before another way is tried.
+forget_complaints() { printf errno:forget >&2; }
+
+# Text that any transport carries needs no base64. A repeat takes no such short cut.
+is_plain() {
+  [ -z "$again" ] && case $1 in *[!\ -~'
+']*) return 1 ;; esac
 }
 
 # The markers are put together here, so a transport that echoes the command shows none.

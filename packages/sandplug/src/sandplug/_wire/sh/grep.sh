@@ -1,55 +1,68 @@
-# Paths start with ".//", which can stand nowhere else in a path, and end in NUL.
 . ./paged.sh
 . ./paths.sh
 
-# Fields: the folder, "path NUL line:text" records in order, and files that may be UTF-16.
-# What follows the seventh argument is tests for find.
+# Fields: the folder, "path NUL line:text" records, and "path//" lines for files in UTF-16.
+# What follows the eighth argument is tests for find. With $6 the records may be in any order,
+# and it holds the options, one on each line, by which grep selects the same files.
 search() {
   need_path "$1"
-  flags=$2 pattern=$3 lines=$4 limit=$5 start=$6 depth=$7 only=
-  shift 7
+  flags=$2 pattern=$3 lines=$4 limit=$5 unordered=$6 start=$7 depth=$8 only=
+  shift 8
   if [ -d "$path" ]; then
     enter "$path"
     [ -r . ] || fail EACCES
   else
     need_file "$path"
-    only=.//${path##*/}
+    only=.//${path##*/} unordered=
     enter "${path%/*}/"
   fi
   printf %s "$PWD"
   next_field
+  [ "$only" ] || [ -d "$start" ] || {
+    next_field
+    return
+  }
   {
-    wide=$(files "$@" 2>/dev/null | starts_with_bom &
-      files "$@" | sort -z | matches | head -n "$lines" | head -c "$limit" >&4)
+    wide=$(wide_files "$@" 2>/dev/null &
+      matches "$@" | head -c "$limit" >&4)
   } 4>&1
   next_field
-  [ -z "$wide" ] || files "$@" 2>/dev/null | list_wide | head -c 65536
+  printf '%.65536s\n' "$wide"
 }
 
 files() {
   if [ "$only" ]; then
     find -H "$only" "$@" -print0
-  elif [ -d "$start" ]; then
+  else
     find "$start" -maxdepth "$depth" "$@" -type f -print0
   fi
 }
 
-starts_with_bom() {
-  xargs -0r head -qc 2 2>/dev/null | tr -dc '\376\377' | head -c 1
-}
-
-# shellcheck disable=SC2016
-list_wide() {
-  xargs -0r sh -c 'for file; do
-    IFS= read -r first <"$file"
-    case $first in "$0"* | "${0#?}${0%?}"*) printf "%s\0" "$file" ;; esac
-  done' "$(printf '\377\376')" 2>/dev/null
-}
-
 # BusyBox's grep can neither end a name with NUL nor skip binary files.
-# shellcheck disable=SC2016
+has_gnu_grep() { echo | grep -qIZ '' 2>/dev/null; }
+
+# shellcheck disable=SC2086
+grep_tree() {
+  set -f
+  IFS='
+'
+  grep $unordered "$@" "$start"
+  status=$?
+  unset IFS
+  [ "$status" != 2 ] || has_gnu_grep
+}
+
 matches() {
-  if echo | grep -qIZ '' 2>/dev/null; then
+  if [ "$unordered" ]; then
+    grep_tree -IHnZ "$flags" -m "$lines" -e "$pattern" && return
+    forget_complaints
+  fi
+  files "$@" | sort -z | search_each | head -n "$lines"
+}
+
+# shellcheck disable=SC2016
+search_each() {
+  if has_gnu_grep; then
     xargs -0r grep -IHnZ "$flags" -m "$lines" -e "$pattern" -- | cut -b 1-12288
   else
     xargs -0r sh -c 'flags=$0 lines=$1 pattern=$2
@@ -62,4 +75,16 @@ matches() {
         while IFS= read -r match; do printf "%s\0%s\n" "$file" "$match"; done
     done' "$flags" "$lines" "$pattern"
   fi
+}
+
+# To grep, UTF-16 is binary. Files are looked at singly only in a batch where one has a BOM.
+# shellcheck disable=SC2016
+wide_files() {
+  { [ "$unordered" ] && grep_tree -ILZ -e '' || files "$@"; } | xargs -0r sh -c '
+    bom=$(printf "\377\376") other=$(printf "\376\377")
+    case $(head -qc 2 "$@" | tr -d "\000") in *"$bom"* | *"$other"*) ;; *) exit ;; esac
+    for file; do
+      IFS= read -r first <"$file"
+      case $first in "$bom"* | "$other"*) printf "%s//\n" "$file" ;; esac
+    done' sh
 }

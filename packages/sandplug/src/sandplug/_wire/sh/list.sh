@@ -2,6 +2,7 @@
 . ./paged.sh
 . ./paths.sh
 
+textual=1
 record='%f %s %Y %n//'
 
 # Fields: the folder, then at most $2 bytes of records for what the tests of find select in $3.
@@ -14,11 +15,21 @@ list_entries() {
   limit=$2 start=$3 depth=$4
   shift 4
   [ -d "$start" ] || return 0
-  # The tests stand twice because BusyBox never runs an "-exec +" that is inside parentheses.
-  # shellcheck disable=SC2016
-  find "$start" -mindepth 1 -maxdepth "$depth" "$@" ! -type l -exec stat -c "$record" {} + -o \
-    -type l "$@" -exec sh -c 'stat -c "$0" "$@"; stat -Lc "$0" "$@" 2>/dev/null; :' "$record" {} + |
-    head -c "$limit"
+  list_records "$@" | head -c "$limit"
+}
+
+list_records() {
+  walk "$@" ! -type l -printf '=%y %s %Ts %p//\n' -o -type l "$@" && return
+  find . -maxdepth 0 -printf '' 2>/dev/null && return
+  forget_complaints # BusyBox has no -printf.
+  walk "$@" ! -type l -exec stat -c "$record" {} + -o -type l "$@" || :
+}
+
+# The tests stand twice because BusyBox never runs an "-exec +" that is inside parentheses.
+# shellcheck disable=SC2016
+walk() {
+  find "$start" -mindepth 1 -maxdepth "$depth" "$@" \
+    -exec sh -c 'stat -c "$0" "$@"; stat -Lc "$0" "$@" 2>/dev/null; :' "$record" {} +
 }
 
 stat_path() {

@@ -5,11 +5,11 @@ lock() {
   for base in /tmp /var/tmp /dev/shm "${path%/*}"; do [ -w "$base" ] && break; done
   set -- "$base/.sandplug-lock.$1"
   misses=0
-  until refusal=$(ln -sn "$$.$token" "$1" 2>&1); do
+  until refusal=$(ln -sn "$self.$token" "$1" 2>&1); do
     if holder=$(readlink "$1"); then
       misses=0
       is_alive "${holder%.*}" || break_lock "$1" "$holder"
-      sleep "0.0$(($$ % 4 + 1))"
+      sleep "0.0$((self % 4 + 1))"
     elif [ "$((misses += 1))" -gt 20 ]; then
       echo "$refusal" >&2
       exit 1
@@ -21,7 +21,7 @@ lock() {
 # Of all who find the holder dead, only the one with the right to break its lock does so.
 break_lock() {
   right=$base/.sandplug-break.$2
-  if ln -sn "$$.$token" "$right" 2>/dev/null; then
+  if ln -sn "$self.$token" "$right" 2>/dev/null; then
     [ "$(readlink "$1")" != "$2" ] || rm -f "$1"
     removed=$?
     rm -f "$right"

@@ -33,7 +33,7 @@ take_claim() {
   taken=$?
   set +C
   [ "$taken" = 0 ] || return
-  echo "$$" >>"$mine/$claim" || :
+  echo "$self" >>"$mine/$claim" || :
 }
 
 is_settled() {
@@ -70,5 +70,12 @@ change() {
   # A dropped connection must not stop a change half-way.
   trap '' HUP
   once "$@"
-  reply recount
+  if [ "$code" = 0 ] && is_plain "$result"; then
+    body="$result
+$token
+0 "
+    frame "text ${#body}" "$body"
+  else
+    reply recount
+  fi
 }

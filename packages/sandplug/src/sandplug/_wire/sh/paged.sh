@@ -10,7 +10,17 @@ paged() {
   if [ "$skip" -gt 0 ] && find_state && [ -e "$mine/$serial.spooled" ]; then
     body=$(cat "$mine/$serial.spool")
   else
-    body=$(answer "$@" | base64)
+    if [ "$textual" ]; then # It prints no NUL, so a variable can hold it.
+      body=$(answer "$@" && echo .)
+      body=${body%.}
+      if [ "$skip" = 0 ] && [ "${#body}" -le "$((window / 2))" ] && is_plain "$body"; then
+        frame "text ${#body}" "$body"
+        return
+      fi
+      body=$(printf %s "$body" | base64)
+    else
+      body=$(answer "$@" | base64)
+    fi
     if [ "$skip" = 0 ] && [ "${#body}" -le "$window" ]; then
       frame "${#body}" "$body"
       return

@@ -1,6 +1,19 @@
 . ./paged.sh
 . ./paths.sh
 
+# A small file goes whole, which is quicker than starting the tools that cut out a page.
+read_text() {
+  locate "$1"
+  if [ -z "$raw$again" ] && [ -f "$path" ] && [ -r "$path" ]; then
+    body=$({ head -c "$(($4 + 100))" "$path" && printf '\n%s\n0 ' "$token"; } 2>/dev/null | base64)
+    [ "${#body}" -gt "$(($4 * 77 / 57))" ] || {
+      frame "${#body}" "$body"
+      return
+    }
+  fi
+  paged read_page "$@"
+}
+
 # Fields: the whole file, if it has at most $4 bytes. Otherwise its line and byte counts, its
 # start, its last byte, and at most $5 bytes of the $3 lines from line $2 on.
 read_page() {

@@ -1,0 +1,61 @@
+"""Times two ways of doing one job, in turns, and checks that they agree."""
+
+import statistics
+import time
+from dataclasses import dataclass
+
+
+@dataclass
+class Row:
+    work: str
+    ours: float
+    theirs: float
+    unit: str = "ms"
+    most: float | None = None
+    """The target: the highest that `ours / theirs` may be."""
+
+    @property
+    def ratio(self):
+        return self.ours / self.theirs
+
+    @property
+    def verdict(self):
+        if self.most is None:
+            return ""
+        return f"≤ {self.most:.3g}: {'met' if self.ratio <= self.most else 'MISSED'}"
+
+
+def race(work, ours, theirs, *, rounds=31, most=None):
+    """Medians. The first round only warms up, and the sides take turns at going first."""
+    times = {ours: [], theirs: []}
+    for turn in range(rounds + 1):
+        answers = {}
+        for side in (ours, theirs)[:: -1 if turn % 2 else 1]:
+            began = time.perf_counter()
+            answers[side] = side()
+            times[side].append((time.perf_counter() - began) * 1000)
+        if answers[ours] != answers[theirs]:
+            raise AssertionError(f"{work}: {answers[ours]!r:.300} != {answers[theirs]!r:.300}")
+    return Row(work, *(statistics.median(times[side][1:]) for side in (ours, theirs)), most=most)
+
+
+def geometric_mean(rows, most=None):
+    means = (
+        statistics.geometric_mean(getattr(row, side) for row in rows) for side in ("ours", "theirs")
+    )
+    return Row("geometric mean", *means, most=most)
+
+
+def table(title, sides, rows):
+    lines = [
+        f"### {title}",
+        "",
+        f"| Work | {sides[0]} | {sides[1]} | Ratio | Target |",
+        "|---|--:|--:|--:|---|",
+    ]
+    for row in rows:
+        figures = " | ".join(
+            f"{float(f'{value:.3g}'):g} {row.unit}" for value in (row.ours, row.theirs)
+        )
+        lines.append(f"| {row.work} | {figures} | {row.ratio:.2f} | {row.verdict} |")
+    return "\n".join(lines) + "\n"
