@@ -1,0 +1,58 @@
+"""A container's files, through the engine's archive API."""
+
+from __future__ import annotations
+
+import io
+import posixpath
+import tarfile
+import time
+
+from sandplug import ProviderError
+
+from ._engine import Engine, EngineError
+
+
+def exists(engine: Engine, container: str, path: str) -> bool:
+    try:
+        engine.call("HEAD", f"/containers/{container}/archive", path=path)
+    except EngineError as error:
+        if error.status != 404:
+            raise
+        return False
+    return True
+
+
+def put_file(engine: Engine, container: str, path: str, data: bytes) -> None:
+    folder, name = posixpath.split(path)
+    entry = tarfile.TarInfo(name)
+    # The engine chooses the owner, so the mode has to let the sandbox's user in.
+    entry.size, entry.mode = len(data), 0o644
+    _put(engine, container, folder, entry, data)
+
+
+def put_open_folder(engine: Engine, container: str, path: str) -> None:
+    """Make a folder that any user may write to, and its parents."""
+    entry = tarfile.TarInfo(path.lstrip("/"))
+    entry.type, entry.mode = tarfile.DIRTYPE, 0o777
+    _put(engine, container, "/", entry, b"")
+
+
+def get_file(engine: Engine, container: str, path: str, limit: int) -> bytes:
+    with engine.open("GET", f"/containers/{container}/archive", query={"path": path}) as response:
+        try:
+            with tarfile.open(fileobj=response, mode="r|") as archive:
+                entry = archive.next()
+                file = archive.extractfile(entry) if entry and entry.isreg() else None
+                if not file:
+                    raise ProviderError(f"{path} in the container is not a file.")
+                return file.read(limit + 1)
+        except tarfile.TarError as error:
+            raise ProviderError(f"The archive of {path} was cut short.", retryable=True) from error
+
+
+def _put(engine: Engine, container: str, folder: str, entry: tarfile.TarInfo, data: bytes) -> None:
+    packed = io.BytesIO()
+    entry.mtime = int(time.time())
+    with tarfile.open(fileobj=packed, mode="w") as archive:
+        archive.addfile(entry, io.BytesIO(data))
+    engine.call("PUT", f"/containers/{container}/archive", packed.getvalue(), path=folder)

@@ -1,0 +1,136 @@
+"""The handle on one container."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Iterator, Sequence
+
+from sandplug import Endpoint, ProviderError, UnsupportedError
+from sandplug.provider import Connection, Limits, Reply, Request
+
+from . import _archives, _containers, _images, _scripts
+from ._containers import Container
+from ._engine import MAX_OUTPUT_BYTES, Engine, EngineError
+from ._relay import Relay
+
+_HAS_RELAY = ["/bin/sh", "-c", "command -v bash || command -v nc || echo neither"]
+
+
+class ExecConnection(Connection):
+    """Does everything through programs in the container, which works under any runtime."""
+
+    limits = Limits(
+        command_bytes=120_000, reply_bytes=MAX_OUTPUT_BYTES, stdin_bytes=4 * 2**20, exact=True
+    )
+
+    def __init__(self, engine: Engine, container: Container) -> None:
+        self.id = container.id
+        self.workdir = container.record.workdir
+        self.paused = container.state == "paused"
+        self.location = engine.address.location
+        self.native = self._engine = engine
+        self._container = container
+        self._user = container.record.user
+        self._relays: dict[int, Relay] = {}
+        self._lock = threading.Lock()
+
+    def run(self, request: Request) -> Reply:
+        argv, stdin = request.argv, request.stdin
+        if stdin:
+            argv = _scripts.argv("feed", request.command, len(stdin), MAX_OUTPUT_BYTES)
+        return Reply(self._exec(self._user, argv, stdin, request.timeout))
+
+    def destroy(self) -> None:
+        _containers.remove(self._engine, self.id)
+
+    def close(self) -> None:
+        with self._lock:
+            while self._relays:
+                self._relays.popitem()[1].close()
+
+    def extend(self, ttl: float) -> None:
+        container = self._container
+        said = self._exec(_scripts.TIMER_USER, _scripts.argv("extend", _scripts.seconds(ttl)))
+        if b"extended" not in said:
+            _containers.find(self._engine, self.id)
+            reason = said.decode(errors="replace").strip() or "no new timer would start"
+            raise ProviderError(f"Cannot extend sandbox {self.id}; its ttl stands: {reason}")
+        name = _containers.name_for(container.mark, self._engine.now() - container.created + ttl)
+        try:
+            self._engine.call("POST", f"/containers/{self.id}/rename", name=name)
+        except EngineError:
+            # Docker refuses the name that a container has already.
+            now = _containers.find(self._engine, self.id)
+            if _containers.name_for(now.mark, round(now.expires - now.created)) != name:
+                raise
+
+    def pause(self) -> None:
+        self._change("pause", "paused")
+
+    def resume(self) -> None:
+        self._change("unpause", "running")
+
+    def endpoint(self, port: int) -> Endpoint:
+        return Endpoint(f"http://127.0.0.1:{self._published(port) or self._relayed(port)}")
+
+    def _exec(
+        self, user: str, argv: Sequence[str], stdin: bytes = b"", timeout: float = 120
+    ) -> bytes:
+        with self._explaining():
+            return self._engine.output_of(self.id, user, argv, stdin, timeout)
+
+    @contextlib.contextmanager
+    def _explaining(self) -> Iterator[None]:
+        """Engines differ in how they report a container's state, so ask for it."""
+        try:
+            yield
+        except EngineError as error:
+            if _containers.find(self._engine, self.id).state == "paused":
+                raise ProviderError(f"Sandbox {self.id} is paused. Call resume().") from error
+            # The container may be on its way out, or short of processes for a moment.
+            raise ProviderError(str(error), retryable=error.status != 403) from error
+
+    def _change(self, action: str, state: str) -> None:
+        try:
+            if _containers.find(self._engine, self.id).state != state:
+                self._engine.call("POST", f"/containers/{self.id}/{action}")
+        except EngineError:
+            if _containers.find(self._engine, self.id).state != state:
+                raise
+
+    def _published(self, port: int) -> int | None:
+        _containers.find(self._engine, self.id)
+        found = _containers.inspect(self._engine, self.id) or {}
+        bindings = (found.get("NetworkSettings", {}).get("Ports") or {}).get(f"{port}/tcp")
+        return int(bindings[0]["HostPort"]) if bindings and self._engine.address.is_local else None
+
+    def _relayed(self, port: int) -> int:
+        remedy = f"Create the sandbox with network=on and ports={port}."
+        if self._engine.address.scheme == "npipe":
+            raise UnsupportedError(f"A named pipe cannot relay a port. {remedy}")
+        argv = _scripts.argv("relay", port)
+        with self._lock:
+            if port not in self._relays:
+                if self._exec(self._user, _HAS_RELAY).strip() == b"neither":
+                    raise UnsupportedError(f"Relaying a port needs bash or nc inside. {remedy}")
+                self._relays[port] = Relay(
+                    lambda: self._engine.attached(self.id, self._user, argv, stdin=True, timeout=60)
+                )
+            return self._relays[port].port
+
+
+class ArchiveConnection(ExecConnection):
+    """For runtimes under which the engine sees the container's files as they are."""
+
+    def put_file(self, path: str, data: bytes) -> None:
+        with self._explaining():
+            _archives.put_file(self._engine, self.id, path, data)
+
+    def get_file(self, path: str, limit: int) -> bytes:
+        with self._explaining():
+            return _archives.get_file(self._engine, self.id, path, limit)
+
+    def snapshot(self) -> str:
+        _containers.find(self._engine, self.id)
+        return _images.commit(self._engine, self.id, self._user)

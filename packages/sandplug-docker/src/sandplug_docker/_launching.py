@@ -1,0 +1,131 @@
+"""Creates and starts a container."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Any
+
+from sandplug import ConfigError, ProviderError, SandboxError, UnsupportedError
+from sandplug.provider import Launch
+
+from . import _archives, _containers, _images, _scripts
+from ._containers import Record
+from ._engine import Engine, EngineError
+from ._options import DEFAULT_IMAGE, DockerOptions
+
+_LIMITS = {"cpu": "NanoCpus", "memory": "Memory", "processes": "PidsLimit"}
+
+
+def start_container(engine: Engine, options: DockerOptions, launch: Launch) -> str:
+    """Returns the id. If this fails, no container is left."""
+    runtime = _choose_runtime(engine.call("GET", "/info"), options.runtime)
+    if options.snapshot:
+        image = _images.find_snapshot(engine, options.snapshot)
+    else:
+        image = _images.obtain(engine, options.image or DEFAULT_IMAGE)
+    config = image.get("Config") or {}
+    record = Record(
+        user=options.user or config.get("User") or "0",
+        workdir=options.workdir or (config.get("WorkingDir") or "").rstrip("/") or "/workspace",
+        runtime=runtime,
+        labels=[*launch.labels],
+    )
+    spec = _specify(options, image["Id"], {**launch.labels, **record.as_label()})
+    name = _containers.name_for(launch.mark, options.ttl)
+    try:
+        container: str = _create(engine, name, spec)[:12]
+        _check_limits(engine, container, spec, options)
+        _prepare_files(engine, container, record)
+        engine.call("POST", f"/containers/{container}/start")
+        if options.user:
+            _check_user(engine, container, options.user)
+    except BaseException:
+        # By name, as the reply that held the id may be what was lost.
+        with contextlib.suppress(SandboxError):
+            _containers.remove(engine, name)
+        raise
+    return container
+
+
+def _choose_runtime(info: dict[str, Any], asked: str | None) -> str:
+    if info.get("OSType") != "linux":
+        raise UnsupportedError("This engine does not run Linux containers. Switch it to those.")
+    default: str = info.get("DefaultRuntime") or "runc"
+    if "BuildahVersion" in info and asked not in (None, default):
+        raise ConfigError(
+            f"Podman's Docker API would ignore runtime={asked} and use {default}. Start the "
+            f"service as `podman --runtime {asked} system service`."
+        )
+    return asked or default
+
+
+def _specify(options: DockerOptions, image_id: str, labels: dict[str, str]) -> dict[str, Any]:
+    ports = [f"{port}/tcp" for port in options.ports] if options.network else []
+    return {
+        "Image": image_id,
+        "Entrypoint": _scripts.argv("timer"),
+        "Cmd": [_scripts.seconds(options.ttl)],
+        "User": _scripts.TIMER_USER,
+        "Labels": labels,
+        "StopSignal": "SIGKILL",
+        "Healthcheck": {"Test": ["NONE"]},
+        "ExposedPorts": {port: {} for port in ports},
+        "HostConfig": {
+            "Init": True,
+            "AutoRemove": True,
+            "CapDrop": ["ALL"],
+            "CapAdd": options.cap_add,
+            "SecurityOpt": ["no-new-privileges"],
+            "NetworkMode": "bridge" if options.network else "none",
+            "PortBindings": {port: [{"HostIp": "127.0.0.1", "HostPort": ""}] for port in ports},
+            "NanoCpus": round((options.cpu or 0) * 100) * 10**7,
+            "Memory": options.memory or 0,
+            "MemorySwap": options.memory or 0,
+            "PidsLimit": options.processes,
+            "Runtime": options.runtime or "",
+        },
+    }
+
+
+def _create(engine: Engine, name: str, spec: dict[str, Any]) -> Any:
+    try:
+        return engine.call("POST", "/containers/create", spec, name=name)["Id"]
+    except EngineError as error:
+        if error.status == 400:
+            raise ConfigError(str(error)) from error
+        raise
+
+
+def _check_limits(
+    engine: Engine, container: str, spec: dict[str, Any], options: DockerOptions
+) -> None:
+    """An engine that lacks a cgroup controller drops the limit, with at most a warning."""
+    asked = [name for name in _LIMITS if name in options.model_fields_set]
+    if not asked:
+        return
+    if not (found := _containers.inspect(engine, container)):
+        raise ProviderError("The new container was removed before it started.", retryable=True)
+    for name in asked:
+        if spec["HostConfig"][_LIMITS[name]] and not found["HostConfig"].get(_LIMITS[name]):
+            raise ConfigError(
+                f"This engine cannot limit {name}: it lacks the cgroup controller. "
+                "A rootless engine needs cgroup v2 with delegation."
+            )
+
+
+def _prepare_files(engine: Engine, container: str, record: Record) -> None:
+    if not _archives.exists(engine, container, "/bin/sh"):
+        raise ConfigError("The image has no /bin/sh. Use one with BusyBox or GNU tools.")
+    # Without capabilities, even root may be unable to make it.
+    if not _archives.exists(engine, container, record.workdir):
+        _archives.put_open_folder(engine, container, record.workdir)
+
+
+def _check_user(engine: Engine, container: str, user: str) -> None:
+    """The engine looks a user up only when a program starts."""
+    try:
+        said = engine.output_of(container, user, ["/bin/sh", "-c", ":"]).decode(errors="replace")
+    except EngineError as error:
+        said = str(error)
+    if "unable to find" in said.lower():
+        raise ConfigError(f"The image has no user {user}. Name one that it has, or give a number.")
