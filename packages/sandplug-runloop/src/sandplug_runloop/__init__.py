@@ -1,0 +1,12 @@
+"""Runloop devboxes as a sandplug provider."""
+
+from sandplug.provider import hookimpl
+
+from ._provider import RunloopProvider
+
+__all__ = ["RunloopProvider"]
+
+
+@hookimpl
+def sandplug_providers() -> list[type[RunloopProvider]]:
+    return [RunloopProvider]

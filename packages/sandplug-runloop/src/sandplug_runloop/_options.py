@@ -1,0 +1,95 @@
+"""Runloop's options, and the launch parameters that they come to."""
+
+from __future__ import annotations
+
+import ipaddress
+import math
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, SecretStr, field_validator, model_validator
+
+from sandplug.provider import AnyCase, Duration, Options, Size, Switch
+
+_GIB = 2**30
+# Every custom size that Runloop sells, smallest first.
+_SIZES = [
+    (cores, gib)
+    for cores in (0.5, 1, *range(2, 17, 2))
+    for gib in (1, *range(2, 65, 2))
+    if 2 * cores <= gib <= 8 * cores
+]
+
+
+class RunloopOptions(Options):
+    connection_options = frozenset({"api_key", "base_url"})
+
+    image: str | None = Field(
+        None, pattern=r"^\S+$", description="An image, built once into a blueprint and then reused."
+    )
+    cpu: float | None = Field(None, gt=0, description="CPU cores, rounded up to a size on offer.")
+    memory: Size | None = Field(None, description="Memory, rounded up to a size on offer.")
+    blueprint: str | None = Field(None, min_length=1, description="A blueprint's name or id.")
+    disk: Size | None = Field(None, description="The disk's size, rounded up to an even GiB.")
+    architecture: Annotated[Literal["x86_64", "arm64"] | None, AnyCase] = Field(
+        None, description="`x86_64` or `arm64`."
+    )
+    idle_timeout: Duration | None = Field(
+        None, gt=0, description="End after this long without use, in place of `ttl`."
+    )
+    secrets: dict[str, str] = Field(
+        {}, description="Variables to fill from the account's secrets: `secrets.VARIABLE=name`."
+    )
+    public_ports: Switch = Field(False, description="`on` lets `endpoint` URLs work with no token.")
+    api_key: SecretStr | None = Field(None, description="In place of `RUNLOOP_API_KEY`.")
+    base_url: str | None = Field(None, description="In place of `RUNLOOP_BASE_URL`.")
+
+    @field_validator("network")
+    @classmethod
+    def _plain_hosts(cls, network: bool | tuple[str, ...] | None) -> object:
+        for host in network if isinstance(network, tuple) else ():
+            if ":" in host or ("/" in host and not _as_cidr(host)):
+                raise ValueError(f"{host} is not a host name, an IPv4 address or an IPv4 range")
+        return network
+
+    @model_validator(mode="after")
+    def _on_offer(self) -> Self:
+        if sum(map(bool, (self.image, self.blueprint, self.snapshot))) > 1:
+            raise ValueError("give only one of image, blueprint and snapshot")
+        if self.idle_timeout and "ttl" in self.model_fields_set:
+            raise ValueError("Runloop ignores ttl once idle_timeout is set, so give only one")
+        if self.ttl > 48 * 3600:
+            raise ValueError("the longest ttl is 48h; idle_timeout has no such limit")
+        if (self.cpu or 0) > 16 or max(self.memory or 0, self.disk or 0) > 64 * _GIB:
+            raise ValueError("the most on offer is cpu=16, memory=64GiB and disk=64GiB")
+        return self
+
+    def launch_parameters(self) -> dict[str, Any]:
+        launch: dict[str, Any] = {"architecture": self.architecture} if self.architecture else {}
+        if self.idle_timeout:
+            idle = {"idle_time_seconds": math.ceil(self.idle_timeout), "on_idle": "shutdown"}
+            launch["lifecycle"] = {"after_idle": idle}
+        else:
+            launch["keep_alive_time_seconds"] = math.ceil(self.ttl)
+        if self.cpu or self.memory or self.disk:
+            cpu, memory = self.cpu or 1, self.memory or 0
+            cores, gib = next(s for s in _SIZES if s[0] >= cpu and s[1] * _GIB >= memory)
+            launch["resource_size_request"] = "CUSTOM_SIZE"
+            launch["custom_cpu_cores"], launch["custom_gb_memory"] = cores, gib
+        if self.disk:
+            launch["custom_disk_size"] = 2 * math.ceil(self.disk / (2 * _GIB))
+        return launch
+
+    def egress(self) -> dict[str, Any]:
+        """The rules of a network policy that allows only what `network` lists."""
+        hosts = sorted(set(self.network)) if isinstance(self.network, tuple) else []
+        return {
+            "allowed_hostnames": [host for host in hosts if not _as_cidr(host)],
+            "allowed_cidrs": [{"cidr": cidr} for cidr in map(_as_cidr, hosts) if cidr],
+        }
+
+
+def _as_cidr(host: str) -> str | None:
+    try:
+        return str(ipaddress.IPv4Network(host, strict=False))
+    except ValueError:
+        return None

@@ -1,0 +1,187 @@
+"""Creates and finds devboxes."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import os
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from sandplug import (
+    AuthError,
+    ConfigError,
+    ProviderError,
+    SandboxGoneError,
+    SandboxInfo,
+    SnapshotInfo,
+)
+from sandplug.provider import MARK_LABEL, Capabilities, Launch, Provider, translating, wait_until
+
+from ._connection import ASLEEP, SNAPSHOT_METADATA, Devbox
+from ._errors import CREDENTIALS, translate
+from ._options import RunloopOptions
+
+if TYPE_CHECKING:
+    from runloop_api_client import Runloop
+    from runloop_api_client.types import DevboxView
+
+# In the order of a devbox's life, so that one which moves on during a listing is still met.
+_LIVING: Any = "queued provisioning initializing resuming running suspending suspended resuming"
+_PAGE = 500
+
+
+class RunloopProvider(Provider[RunloopOptions]):
+    """Devboxes on Runloop."""
+
+    name = "runloop"
+    options_model = RunloopOptions
+    capabilities = Capabilities(
+        options=frozenset({"image", "labels", "cpu", "memory", "network", "ports"}),
+        expiry="lifetime",
+        allow_list=True,
+        snapshot=True,
+        endpoint=True,
+        pause=True,
+    )
+    emulator = "sandplug_runloop.emulator:RunloopEmulator"
+
+    def __init__(self, options: RunloopOptions) -> None:
+        super().__init__(options)
+        if options.idle_timeout:
+            self.capabilities = dataclasses.replace(self.capabilities, expiry="idle")
+        key = options.api_key.get_secret_value() if options.api_key else None
+        self._key = (key or os.environ.get("RUNLOOP_API_KEY", "")).strip()
+
+    @functools.cached_property
+    def _client(self) -> Runloop:
+        # An HTTP library would quote a key that does not fit a header in its error.
+        if not (self._key and self._key.isascii() and self._key.isprintable()):
+            raise AuthError(f"Runloop's API key is missing or malformed. Set {CREDENTIALS}.")
+        import httpx
+        from runloop_api_client import DefaultHttpxClient, Runloop
+
+        # One pool that grows with the calls in flight, in place of the SDK's 26 capped ones.
+        pool = DefaultHttpxClient(http2=False, limits=httpx.Limits(max_connections=None))
+        # The SDK would send a create again. The core retries what is safe to repeat.
+        return Runloop(
+            bearer_token=self._key, base_url=self.options.base_url, max_retries=0, http_client=pool
+        )
+
+    @translating(translate)
+    def create(self, launch: Launch) -> Devbox:
+        options, request = self.options, self._source()
+        request["launch_parameters"] = options.launch_parameters()
+        if options.network not in (None, True):
+            request["launch_parameters"]["network_policy_id"] = self._policy()
+        if options.secrets:
+            request["secrets"] = options.secrets
+        if options.public_ports:
+            request["tunnel"] = {"auth_mode": "open"}
+        try:
+            with translating(translate):
+                view = self._client.devboxes.create(metadata=dict(launch.labels), **request)
+        except SandboxGoneError as error:
+            raise ConfigError(f"A snapshot, blueprint or secret is missing. {error}") from error
+        return Devbox(self._client, view, self.capabilities)
+
+    @translating(translate)
+    def attach(self, sandbox_id: str) -> Devbox:
+        return Devbox(self._client, self._client.devboxes.retrieve(sandbox_id), self.capabilities)
+
+    @translating(translate)
+    def list(self, labels: Mapping[str, str]) -> Iterable[SandboxInfo]:
+        # Without a status, the listing holds every devbox that the account has ever had.
+        pages = functools.partial(self._client.devboxes.list, limit=_PAGE)
+        found = {
+            view.id: _info(view)
+            for status in _LIVING.split()
+            for view in pages(status=status, include_total_count=False)
+        }
+        return found.values()
+
+    @translating(translate)
+    def list_snapshots(self) -> Iterable[SnapshotInfo]:
+        return [
+            SnapshotInfo(view.id, view.create_time_ms / 1000)
+            for view in self._client.devboxes.list_disk_snapshots(limit=_PAGE)
+            if SNAPSHOT_METADATA.items() <= (view.metadata or {}).items()
+        ]
+
+    def delete_snapshot(self, snapshot_id: str) -> None:
+        with contextlib.suppress(SandboxGoneError), translating(translate):
+            self._client.devboxes.delete_disk_snapshot(snapshot_id)
+
+    def diagnose(self) -> Iterable[tuple[bool, str]]:
+        yield bool(self._key), "An API key is set." if self._key else f"Set {CREDENTIALS}."
+
+    def close(self) -> None:
+        if client := self.__dict__.pop("_client", None):
+            client.close()
+
+    def _source(self) -> dict[str, Any]:
+        options = self.options
+        if blueprint := self._blueprint(options.image) if options.image else options.blueprint:
+            return {"blueprint_id" if blueprint.startswith("bpt_") else "blueprint_name": blueprint}
+        return {"snapshot_id": options.snapshot} if options.snapshot else {}
+
+    def _blueprint(self, image: str) -> str:
+        """The id of the image's blueprint, which is built on first use."""
+        blueprints, architecture = self._client.blueprints, self.options.architecture or "x86_64"
+        name = _name_for(image, architecture)
+        known = (
+            view
+            for view in blueprints.list(name=name)
+            if view.name == name and view.status != "failed" and view.state != "deleted"
+        )
+        blueprint = next(known, None) or blueprints.create(
+            name=name, dockerfile=f"FROM {image}", launch_parameters={"architecture": architecture}
+        )
+
+        @translating(translate)
+        def built() -> bool:
+            status = blueprints.retrieve(blueprint.id).status
+            if status == "failed":
+                raise ProviderError(f"Runloop cannot build {image}: see the log of {blueprint.id}.")
+            return status == "build_complete"
+
+        wait_until(built, seconds=1800, what=f"Runloop to build {image}")
+        return blueprint.id
+
+    def _policy(self) -> str:
+        """Devboxes with the same rules share a policy: one that expires cannot delete its own."""
+        policies, egress = self._client.network_policies, self.options.egress()
+        name = _name_for(egress)
+        for policy in policies.list(name=name):
+            # Someone may have edited it since.
+            if policy.name == name and _granted(policy.egress.to_dict()) == _granted(egress):
+                return policy.id
+        return policies.create(name=name, allow_all=False, **egress).id
+
+
+def _granted(rules: Any) -> Any:
+    """Rules without their empty and false entries."""
+    if isinstance(rules, dict):
+        return {name: _granted(value) for name, value in rules.items() if value}
+    return sorted(map(_granted, rules), key=str) if isinstance(rules, list) else rules
+
+
+def _name_for(*content: object) -> str:
+    return "sandplug-" + hashlib.sha256(repr(content).encode()).hexdigest()[:24]
+
+
+def _info(view: DevboxView) -> SandboxInfo:
+    labels, created = view.metadata or {}, view.create_time_ms / 1000
+    launch = view.launch_parameters
+    idles = launch.after_idle or (launch.lifecycle and launch.lifecycle.after_idle)
+    lifetime = None if idles or view.status in ASLEEP else launch.keep_alive_time_seconds
+    return SandboxInfo(
+        id=view.id,
+        mark=labels.get(MARK_LABEL),
+        state="paused" if view.status in ASLEEP else "running",
+        created=created,
+        expires=created + lifetime if lifetime else None,
+        labels=labels,
+    )

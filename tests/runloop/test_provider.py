@@ -1,0 +1,272 @@
+"""What is particular to Runloop. Where a trap is tested, the bare SDK first falls into it."""
+
+import random
+import subprocess
+import sys
+import time
+
+import httpx
+import pytest
+from runloop_api_client import Runloop
+
+import sandplug
+from sandplug import AuthError, ConfigError, ProviderError, create_sandbox, open_sandbox
+from sandplug.provider import Request
+from sandplug.testing.emulation import Fault
+from sandplug_runloop import RunloopProvider
+from tests.support.cloud_faults import wait_until
+
+
+@pytest.fixture(scope="module")
+def shared(emulator):
+    with create_sandbox("runloop") as sandbox:
+        yield sandbox
+
+
+@pytest.fixture(autouse=True)
+def nothing_left(emulator, shared):
+    emulator.faults.clear()
+    yield
+    assert [machine.id for machine in emulator.machines.living()] == [shared.id]
+
+
+@pytest.fixture
+def sdk(emulator):
+    with Runloop(base_url=emulator.url) as client:
+        yield client
+
+
+@pytest.fixture
+def connection(shared):
+    provider = RunloopProvider(RunloopProvider.options_model())
+    yield provider.attach(shared.id)
+    provider.close()
+
+
+def test_importing_it_leaves_the_sdk_alone():
+    program = "import sys, sandplug_runloop; sys.exit('runloop_api_client' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_a_command_takes_one_request_however_many_lines_it_prints(emulator, shared, sdk):
+    cut = sdk.devboxes.execute(shared.id, command="seq 20000")
+    assert (len(cut.stdout.split()), cut.stdout_truncated) == (100, False)
+    emulator.faults.clear()
+    assert shared.execute("seq 20000").output.split() == [str(n) for n in range(1, 20001)]
+    assert list(emulator.faults.requests) == [f"POST /v1/devboxes/{shared.id}/execute"]
+
+
+def test_a_reply_that_is_cut_for_its_size_is_streamed(emulator, shared, monkeypatch):
+    monkeypatch.setattr(emulator, "output_bytes", 1000)
+    assert shared.execute("seq 30000").output.split() == [str(n) for n in range(1, 30001)]
+    assert emulator.faults.count("stream_stdout_updates") == 1
+
+
+def test_a_command_may_outlast_many_waits(emulator, shared, monkeypatch):
+    monkeypatch.setattr(emulator, "longest_hold", 0.05)
+    assert shared.execute("sleep 0.5; seq 500").output.split() == [str(n) for n in range(1, 501)]
+    assert emulator.faults.count("/execute$") == 1
+    assert emulator.faults.count("wait_for_status") > 1
+
+
+def test_a_request_past_its_deadline_is_killed(emulator, shared, connection):
+    with pytest.raises(TimeoutError):
+        connection.run(Request(command="sleep 4321", timeout=1))
+    wait_until(lambda: "sleep\x004321" not in shared.execute("cat /proc/*/cmdline").output)
+
+
+def test_an_endless_reply_is_not_read_to_its_end(connection):
+    reply = connection.run(Request(command="head -c 3000000 /dev/zero | tr '\\0' x", timeout=60))
+    assert len(reply.output) == connection.limits.reply_bytes
+
+
+def test_a_create_is_not_sent_again(emulator, sdk):
+    emulator.faults.add(Fault(r"^POST /v1/devboxes$", status=503, after=True))
+    sdk.devboxes.create()
+    twins = emulator.machines.living()[1:]
+    assert len(twins) == 2
+    for machine in twins:
+        machine.end()
+
+    emulator.faults.clear()
+    emulator.faults.add(Fault(r"^POST /v1/devboxes$", status=503, after=True))
+    with create_sandbox("runloop"):
+        assert emulator.faults.count(r"^POST /v1/devboxes$") == 1
+
+
+def test_large_files_go_through_the_file_api(emulator, shared):
+    data = random.Random(0).randbytes(5 * 2**20)
+    lost = [emulator.faults.add(Fault(name, after=True)) for name in ("upload_", "download_")]
+    shared.write("large", data)
+    assert shared.read_bytes("large") == data
+    assert [fault.times for fault in lost] == [0, 0]
+
+
+def test_a_missing_file_is_not_a_missing_devbox(connection):
+    with pytest.raises(ProviderError, match="/absent"):
+        connection.get_file("/absent", 10)
+
+
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ("", {"keep_alive_time_seconds": 3600}),
+        ("ttl=90.5&architecture=ARM64", {"keep_alive_time_seconds": 91, "architecture": "arm64"}),
+        ("cpu=0.5", {"custom_cpu_cores": 0.5, "custom_gb_memory": 1}),
+        ("cpu=3", {"custom_cpu_cores": 4, "custom_gb_memory": 8}),
+        (
+            "memory=20g&disk=3g",
+            {"custom_cpu_cores": 4, "custom_gb_memory": 20, "custom_disk_size": 4},
+        ),
+        ("cpu=16&memory=512m", {"custom_cpu_cores": 16, "custom_gb_memory": 32}),
+    ],
+)
+def test_options_reach_the_service(emulator, query, expected):
+    with create_sandbox(f"runloop?{query}", labels={"team": "a"}, secrets={"A": "b"}) as sandbox:
+        request = emulator.devboxes.requests[sandbox.id]
+    assert expected.items() <= request["launch_parameters"].items()
+    assert (request["metadata"]["team"], request["secrets"]) == ("a", {"A": "b"})
+
+
+@pytest.mark.parametrize(
+    ("query", "cause"),
+    [
+        ("ttl=49h", "48h"),
+        ("ttl=1h&idle_timeout=5m", "only one"),
+        ("idle_timeout=0", "idle_timeout"),
+        ("image=a&snapshot=b", "only one"),
+        ("image=a%0ARUN id", "image"),
+        ("cpu=17", "cpu=16"),
+        ("disk=65g", "disk=64GiB"),
+        ("gpu=T4", "gpu"),
+        ("network=example.com:443", "example.com:443"),
+        ("network=example.com/path", "example.com/path"),
+    ],
+)
+def test_what_runloop_lacks_is_refused_without_a_request(emulator, query, cause):
+    with pytest.raises(ConfigError, match=cause):
+        open_sandbox(f"runloop?{query}")
+    assert not emulator.faults.requests
+
+
+@pytest.mark.parametrize("option", ["snapshot", "blueprint"])
+def test_a_missing_source_is_named(option):
+    with pytest.raises(ConfigError, match="absent"):
+        open_sandbox(f"runloop?{option}=absent")
+
+
+def test_an_idle_timeout_takes_the_place_of_the_lifetime(emulator):
+    with create_sandbox("runloop?idle_timeout=5m") as sandbox:
+        assert sandbox.capabilities.expiry == "idle"
+        assert emulator.devboxes.requests[sandbox.id]["launch_parameters"] == {
+            "lifecycle": {"after_idle": {"idle_time_seconds": 300, "on_idle": "shutdown"}}
+        }
+        (info,) = [each for each in sandplug.list_sandboxes("runloop") if each.id == sandbox.id]
+        assert info.expires is None
+
+
+def test_an_image_is_built_once(emulator):
+    emulator.faults.add(Fault("^GET /v1/blueprints/", status=503))
+    for _ in range(2):
+        with create_sandbox("runloop?image=python:3.12-slim") as sandbox:
+            blueprint = emulator.devboxes.requests[sandbox.id]["blueprint_id"]
+    assert emulator.faults.count("^POST /v1/blueprints") == 1
+    view = emulator.account.blueprints[blueprint]
+    assert view["parameters"]["dockerfile"] == "FROM python:3.12-slim"
+    for reference in (blueprint, view["name"]):
+        open_sandbox("runloop", blueprint=reference).close()
+
+
+def test_an_image_that_cannot_be_built_is_named():
+    with pytest.raises(ProviderError, match="cannot build python:missing"):
+        open_sandbox("runloop?image=python:missing")
+
+
+def test_a_policy_is_shared_until_someone_edits_it(emulator):
+    def policy_of(network):
+        with create_sandbox("runloop", network=network) as sandbox:
+            launch = emulator.devboxes.requests[sandbox.id]["launch_parameters"]
+        return emulator.account.policies[launch["network_policy_id"]]
+
+    closed, listed = policy_of("off"), policy_of("*.example.com,10.1.2.3,10.2.0.0/16")
+    assert not any(closed["egress"].values())
+    assert {key: value for key, value in listed["egress"].items() if value} == {
+        "allowed_hostnames": ["*.example.com"],
+        "allowed_cidrs": [{"cidr": "10.1.2.3/32"}, {"cidr": "10.2.0.0/16"}],
+    }
+    assert policy_of("10.2.0.0/16,10.1.2.3,*.example.com") is listed
+    closed["egress"]["allow_all"] = True
+    assert not any(policy_of("off")["egress"].values())
+
+
+def test_a_failed_boot_says_why(emulator, monkeypatch):
+    monkeypatch.setattr(emulator, "boots", False)
+    with pytest.raises(ProviderError, match="did not start.*health_check_failed"):
+        open_sandbox("runloop")
+
+
+def test_a_pause_keeps_files_and_settings_despite_lost_replies(emulator):
+    with create_sandbox("runloop?env.A=1") as sandbox:
+        sandbox.write("note", "kept")
+        lost = [emulator.faults.add(Fault(name, after=True)) for name in ("/suspend$", "/resume$")]
+        sandbox.pause()
+        sandbox.pause()
+        states = {info.id: info.state for info in sandplug.list_sandboxes("runloop")}
+        assert states[sandbox.id] == "paused"
+        with pytest.raises(ProviderError, match=r"call resume\(\)"):
+            sandbox.execute("true")
+        with create_sandbox(sandbox.uri) as again:
+            assert again.execute("cat note; echo $A").output == "kept1\n"
+        assert [fault.times for fault in lost] == [0, 0]
+        sandbox.pause()
+
+
+def test_a_snapshot_survives_a_failed_poll_and_only_ours_are_listed(emulator, shared, sdk):
+    sdk.devboxes.snapshot_disk_async(shared.id)
+    fault = emulator.faults.add(Fault("disk_snapshots/.*/status", status=503))
+    snapshot = shared.snapshot()
+    assert fault.times == 0
+    assert [info.id for info in sandplug.list_snapshots("runloop")] == [snapshot]
+    for _ in range(2):
+        sandplug.delete_snapshot("runloop", snapshot)
+    assert not sandplug.list_snapshots("runloop")
+
+
+@pytest.mark.parametrize(("query", "without_token"), [("", 401), ("public_ports=on", 200)])
+def test_a_port_needs_its_token_by_default(emulator, query, without_token):
+    with create_sandbox(f"runloop?{query}") as sandbox:
+        sandbox.write("page", "hello")
+        sandbox.spawn("busybox httpd -f -p 8000")
+        emulator.faults.add(Fault("enable_tunnel", after=True))
+        endpoint = sandbox.endpoint(8000)
+        url = endpoint.url + "/page"
+        wait_until(lambda: httpx.get(url, headers=endpoint.headers).text == "hello")
+        assert httpx.get(url).status_code == without_token
+
+
+def test_a_tunnel_has_a_host_for_each_port(emulator, shared, monkeypatch):
+    monkeypatch.delenv("SANDPLUG_RUNLOOP_TUNNEL_URL")
+    url = shared.endpoint(8000).url
+    key = emulator.devboxes.views[shared.id]["tunnel"]["tunnel_key"]
+    assert url == f"https://8000-{key}.tunnel.127.0.0.1"
+
+
+def test_a_listing_gives_the_end_of_the_lifetime(shared):
+    (info,) = sandplug.list_sandboxes("runloop")
+    assert info.created < time.time() < info.expires == info.created + 3600
+
+
+def test_a_key_may_be_a_keyword_and_stays_out_of_the_uri(emulator, monkeypatch):
+    key = emulator.variables()["RUNLOOP_API_KEY"]
+    monkeypatch.delenv("RUNLOOP_API_KEY")
+    findings = RunloopProvider(RunloopProvider.options_model()).diagnose()
+    assert [(works, "RUNLOOP_API_KEY" in text) for works, text in findings] == [(False, True)]
+    with create_sandbox("runloop", api_key=key + "\n", base_url=emulator.url) as sandbox:
+        assert sandbox.uri == f"runloop://{sandbox.id}?base_url={emulator.url}"
+
+
+@pytest.mark.parametrize("key", ["top\nsecret", "topsécret"])
+def test_a_malformed_key_is_not_shown(key):
+    with pytest.raises(AuthError, match="malformed") as caught:
+        open_sandbox("runloop", api_key=key)
+    assert "top" not in str(caught.value)
