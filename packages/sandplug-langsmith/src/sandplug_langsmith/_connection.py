@@ -1,0 +1,133 @@
+"""One LangSmith sandbox."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+from sandplug import Endpoint, ProviderError, SandboxGoneError
+from sandplug.provider import Connection, Limits, Reply, Request, translating, wait_until
+
+from . import _snapshots
+from ._errors import status_of, translate
+
+if TYPE_CHECKING:
+    from langsmith.sandbox import Sandbox, Sandboxes
+
+ASLEEP = ("stopped", "failed")  # Both can be started, and both exist until they are deleted.
+_CHANGE_SECONDS = 600
+_TOKEN_SECONDS = 3600
+
+
+class Box(Connection):
+    # The SDK decodes output lossily, so `exact` stays off and the core sends base64.
+    limits = Limits(command_bytes=120_000, reply_bytes=4 * 2**20)
+
+    def __init__(self, client: Sandboxes, box: Sandbox) -> None:
+        self.id = box.name
+        self.native = _living(box)
+        self.paused = box.status in ASLEEP
+        self._client = client
+
+    def run(self, request: Request) -> Reply:
+        chunks, size = [], 0
+        with self._explained():
+            box = self.native if self.native.dataplane_url else self._look()
+            # The sandbox keeps each reply for `ttl_seconds`, in case a broken stream resumes.
+            with box.run(
+                request.command,
+                shell="/bin/sh",
+                timeout=math.ceil(request.timeout),
+                ttl_seconds=60,
+                wait=False,
+            ) as command:
+                for chunk in command:
+                    chunks.append(chunk)
+                    if (size := size + len(chunk.data)) > self.limits.reply_bytes:
+                        command.kill()
+                        break
+        # Standard error goes first, so that none of it lands inside the core's frame.
+        chunks.sort(key=lambda chunk: chunk.stream == "stdout")
+        return Reply("".join(chunk.data for chunk in chunks))
+
+    def put_file(self, path: str, data: bytes) -> None:
+        with self._explained():
+            self.native.write(path, data)
+
+    def get_file(self, path: str, limit: int) -> bytes:
+        with self._explained():
+            try:
+                with translating(translate):
+                    return bytes(self.native.read_range(path, start=0, end=limit - 1).content)
+            except ProviderError as error:
+                if status_of(error) == 416:  # An empty file has no range.
+                    return b""
+                raise
+
+    def destroy(self) -> None:
+        with contextlib.suppress(SandboxGoneError), self._explained():
+            self._client.delete_sandbox(self.id)
+
+    def pause(self) -> None:
+        self._reach("stopped", ("ready",), self._client.stop_sandbox)
+
+    def resume(self) -> None:
+        self._reach("ready", ASLEEP, self._client.start_sandbox)
+
+    def snapshot(self) -> str:
+        with self._explained():
+            return _snapshots.capture(self._client, self.id)
+
+    def endpoint(self, port: int) -> Endpoint:
+        def minted() -> Endpoint:
+            with self._explained():
+                service = self._client.service(self.id, port, expires_in_seconds=_TOKEN_SECONDS)
+            headers = {"X-Langsmith-Sandbox-Service-Token": service.token}
+            return Endpoint(service.service_url.rstrip("/"), headers, epoch(service.expires_at))
+
+        return wait_until(minted, seconds=60, what=f"a URL for {self.id}")
+
+    def _reach(self, goal: str, starts: tuple[str, ...], change: Callable[[str], object]) -> None:
+        """Stopping and starting are refused when repeated, so each follows a look at the status."""
+
+        def reached() -> bool:
+            status = self._look().status
+            if status in starts:
+                try:
+                    with self._explained():
+                        change(self.id)
+                except ProviderError as error:
+                    if status_of(error) not in (400, 409):
+                        raise
+                    raise ProviderError(str(error), retryable=True) from error
+            return status == goal or (status in ASLEEP and goal in ASLEEP)
+
+        wait_until(reached, seconds=_CHANGE_SECONDS, what=f"sandbox {self.id} to be {goal}")
+
+    @translating(translate)
+    def _look(self) -> Sandbox:
+        self.native = box = _living(self._client.get_sandbox(self.id))
+        return box
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        """The SDK words every 404 as a missing file or command, even if the sandbox has gone."""
+        try:
+            with translating(translate):
+                yield
+        except SandboxGoneError as error:
+            self._look()
+            raise ProviderError(str(error), retryable=True) from error
+
+
+def _living(box: Sandbox) -> Sandbox:
+    if box.status == "deleting":
+        raise SandboxGoneError(f"Sandbox {box.name} is being deleted.")
+    return box
+
+
+def epoch(timestamp: str | None) -> float | None:
+    return datetime.fromisoformat(timestamp).timestamp() if timestamp else None

@@ -1,0 +1,285 @@
+"""What is particular to LangSmith. Where a trap is tested, the bare SDK first falls into it."""
+
+import json
+import random
+import subprocess
+import sys
+import time
+
+import httpx2
+import pytest
+from langsmith.sandbox import ResourceNotFoundError
+
+import sandplug
+from sandplug import (
+    AuthError,
+    ConfigError,
+    ProviderError,
+    SandboxGoneError,
+    create_sandbox,
+    open_sandbox,
+)
+from sandplug.provider import Launch, Request
+from sandplug.testing.emulation import Fault
+from sandplug_langsmith import LangSmithProvider
+from tests.support.cloud_faults import wait_until
+
+GIB = 2**30
+
+
+@pytest.fixture(scope="module")
+def shared(emulator):
+    with create_sandbox("langsmith") as sandbox:
+        yield sandbox
+
+
+@pytest.fixture(autouse=True)
+def nothing_left(emulator, shared):
+    emulator.faults.clear()
+    yield
+    assert [machine.id for machine in emulator.machines.living()] == [shared.id]
+
+
+@pytest.fixture
+def provider(emulator):
+    provider = LangSmithProvider(LangSmithProvider.options_model())
+    yield provider
+    provider.close()
+
+
+def state_of(sandbox):
+    return {info.id: info.state for info in sandplug.list_sandboxes("langsmith")}.get(sandbox.id)
+
+
+def test_importing_it_leaves_the_sdk_alone():
+    program = "import sys, sandplug_langsmith; sys.exit('langsmith' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_a_command_takes_one_request_and_keeps_its_bytes(emulator, shared):
+    assert shared.native.run(r"printf 'a\377'").stdout == "a\ufffd"
+    emulator.faults.clear()
+    assert shared.run(r"printf 'a\377'").stdout == b"a\xff"
+    assert list(emulator.faults.requests) == [f"POST /dataplane/{shared.id}/execute/stream/start"]
+
+
+def test_a_long_reply_is_acknowledged_as_it_comes(emulator, shared, monkeypatch):
+    monkeypatch.setattr(emulator, "unacknowledged_bytes", 50_000)
+    fault = emulator.faults.add(Fault("/resume$", skip=1))
+    assert shared.execute("seq 40000").output.split() == [str(n) for n in range(1, 40001)]
+    assert (fault.times, emulator.faults.count("/start$")) == (0, 1)
+
+
+def test_a_request_past_its_deadline_is_stopped(provider, shared):
+    with pytest.raises(ProviderError, match="timed out") as caught:
+        provider.attach(shared.id).run(Request(command="sleep 600", timeout=0.1))
+    assert caught.value.retryable
+
+
+def test_an_endless_reply_is_killed(emulator, provider, shared):
+    connection = provider.attach(shared.id)
+    reply = connection.run(Request(command="head -c 9000000 /dev/zero; sleep 600", timeout=600))
+    assert len(reply.output) < 2 * connection.limits.reply_bytes
+    assert emulator.faults.count("/kill$") == 1
+
+
+def test_a_repeated_create_finds_the_first(emulator, provider):
+    launch = Launch(mark="sp1-1-k", labels={}, keep=True)
+    first, second = provider.create(launch), provider.create(launch)
+    assert first.native.id == second.native.id
+    second.destroy()
+
+
+def test_a_create_is_not_sent_again(emulator):
+    emulator.faults.add(Fault(r"^POST .*/boxes$", status=503, after=True))
+    with create_sandbox("langsmith"):
+        assert emulator.faults.count(r"^POST .*/boxes$") == 1
+
+
+def test_a_vanished_sandbox_is_not_a_missing_file(emulator, provider):
+    with create_sandbox("langsmith") as sandbox:
+        connection = provider.attach(sandbox.id)
+        with pytest.raises(ProviderError, match="/absent"):
+            connection.get_file("/absent", 10)
+        emulator.machines.get(sandbox.id).end()
+        with pytest.raises(ResourceNotFoundError, match="File '/absent' not found"):
+            sandbox.native.read("/absent")
+        for call in (
+            lambda: connection.get_file("/absent", 10),
+            lambda: connection.put_file("/tmp/new", b""),
+            lambda: sandbox.read("/absent"),
+            lambda: sandbox.endpoint(80),
+            sandbox.snapshot,
+            sandbox.pause,
+        ):
+            with pytest.raises(SandboxGoneError):
+                call()
+
+
+def test_large_files_go_through_the_file_api(emulator, shared):
+    data = random.Random(0).randbytes(9 * 2**20)
+    lost = [emulator.faults.add(Fault(name, after=True)) for name in ("/upload", "/download")]
+    shared.write("large", data)
+    assert shared.read_bytes("large") == data
+    assert [fault.times for fault in lost] == [0, 0]
+
+
+@pytest.mark.parametrize("data", [b"", b"\xff\0", b"longer than the limit"])
+def test_a_download_stops_at_its_limit(provider, shared, data):
+    connection = provider.attach(shared.id)
+    connection.put_file("/tmp/piece", data)
+    assert connection.get_file("/tmp/piece", 5) == data[:5]
+
+
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ("", {"idle_ttl_seconds": 3600, "delete_after_stop_seconds": 3600, "persistent": True}),
+        ("ttl=1&retention=61", {"idle_ttl_seconds": 60, "delete_after_stop_seconds": 120}),
+        ("cpu=0.5&memory=512m", {"vcpus": 1, "mem_bytes": 2 * GIB}),
+        ("cpu=1&memory=13g", {"vcpus": 3, "mem_bytes": 13 * GIB}),
+        ("cpu=32&disk=20g", {"vcpus": 32, "mem_bytes": 64 * GIB, "fs_capacity_bytes": 20 * GIB}),
+        (
+            "network=*.example.com&architecture=ARM64",
+            {
+                "proxy_config": {"access_control": {"allow_list": ["*.example.com"]}},
+                "architecture": "arm64",
+            },
+        ),
+    ],
+)
+def test_options_reach_the_service(emulator, query, expected):
+    with create_sandbox(f"langsmith?{query}", labels={"team": "a"}) as sandbox:
+        request = emulator.boxes.requests[sandbox.id]
+    assert expected.items() <= request.items()
+    assert request["labels"]["team"] == "a"
+
+
+@pytest.mark.parametrize(
+    ("query", "cause"),
+    [
+        ("network=off", "HTTPS only"),
+        ("image=a&snapshot=b", "only one"),
+        ("memory=65g", "64GiB"),
+        ("cpu=33", "cpu=32"),
+        ("retention=0", "retention"),
+        ("gpu=T4", "gpu"),
+    ],
+)
+def test_what_langsmith_lacks_is_refused_without_a_request(emulator, query, cause):
+    with pytest.raises(ConfigError, match=cause):
+        open_sandbox(f"langsmith?{query}")
+    assert not emulator.faults.requests
+
+
+def test_a_missing_snapshot_is_named():
+    with pytest.raises(ConfigError, match="absent"):
+        open_sandbox("langsmith?snapshot=absent")
+
+
+def test_an_idle_sandbox_stops_and_a_command_wakes_it(emulator):
+    with create_sandbox("langsmith?ttl=1h") as sandbox:
+        for _ in range(2):
+            sandbox.write("note", "kept")
+            emulator.boxes.leave_idle(sandbox.id, 40 * 60)
+            assert state_of(sandbox) == "running"
+        emulator.boxes.leave_idle(sandbox.id, 40 * 60)
+        assert state_of(sandbox) == "paused"
+        assert sandbox.execute("cat note").output == "kept"
+
+
+def test_a_forgotten_sandbox_is_deleted(emulator):
+    with create_sandbox("langsmith?ttl=1h&retention=2h", keep=True) as sandbox:
+        emulator.boxes.leave_idle(sandbox.id, 170 * 60)
+        assert state_of(sandbox) == "paused"
+        emulator.boxes.leave_idle(sandbox.id, 11 * 60)
+    with pytest.raises(SandboxGoneError):
+        open_sandbox(sandbox.uri)
+
+
+def test_an_image_is_built_once(emulator):
+    emulator.faults.add(Fault("^POST .*/snapshots$", after=True))
+    for _ in range(2):
+        with create_sandbox("langsmith?image=python:3.12-slim") as sandbox:
+            snapshot = emulator.boxes.requests[sandbox.id]["snapshot"]
+    assert emulator.faults.count("^POST .*/snapshots$") == 1
+    assert emulator.snapshots.views[snapshot]["docker_image"] == "python:3.12-slim"
+
+
+def test_an_image_that_cannot_be_built_says_why():
+    with pytest.raises(ProviderError, match="no such image"):
+        open_sandbox("langsmith?image=python:missing")
+
+
+def test_a_sandbox_that_fails_to_boot_is_deleted(emulator, monkeypatch):
+    monkeypatch.setattr(emulator, "boots", False)
+    with pytest.raises(ProviderError, match="crashed"):
+        open_sandbox("langsmith")
+    assert emulator.faults.count("^DELETE ") == 1
+
+
+def test_a_pause_keeps_files_and_settings_despite_lost_replies(emulator):
+    with create_sandbox("langsmith?env.A=1") as sandbox:
+        sandbox.write("note", "kept")
+        routes = ("boxes/.*/stop$", "boxes/.*/start$")
+        lost = [emulator.faults.add(Fault(route, after=True)) for route in routes]
+        sandbox.pause()
+        sandbox.pause()
+        assert state_of(sandbox) == "paused"
+        with create_sandbox(sandbox.uri) as again:
+            assert again.execute("cat note; echo $A").output == "kept1\n"
+        assert [fault.times for fault in lost] == [0, 0]
+        sandbox.pause()
+
+
+def test_a_snapshot_survives_a_lost_reply_and_only_ours_are_listed(emulator, shared):
+    fault = emulator.faults.add(Fault("/snapshot$", after=True))
+    snapshot = shared.snapshot()
+    assert fault.times == 0
+    assert [info.id for info in sandplug.list_snapshots("langsmith")] == [snapshot]
+    for _ in range(2):
+        sandplug.delete_snapshot("langsmith", snapshot)
+    assert not sandplug.list_snapshots("langsmith")
+
+
+def test_a_port_needs_its_token(shared):
+    shared.write("page", "hello")
+    shared.spawn("busybox httpd -f -p 8000")
+    endpoint = shared.endpoint(8000)
+    url = endpoint.url + "/page"
+    wait_until(lambda: httpx2.get(url, headers=endpoint.headers).text == "hello")
+    assert httpx2.get(url).status_code == 401
+    assert time.time() < endpoint.expires <= time.time() + 3600
+
+
+@pytest.mark.parametrize("suffix", ["/", "/api/v1", "/api/v2/sandboxes"])
+def test_an_endpoint_may_have_the_suffixes_that_people_use(emulator, shared, suffix):
+    with create_sandbox(shared.uri, endpoint=emulator.url + suffix) as again:
+        assert again.id == shared.id
+
+
+@pytest.mark.parametrize("variable", ["LANGSMITH_SANDBOX_API_KEY", "LANGCHAIN_API_KEY"])
+def test_the_key_may_have_its_other_names(emulator, shared, monkeypatch, variable):
+    monkeypatch.delenv("LANGSMITH_API_KEY")
+    findings = LangSmithProvider(LangSmithProvider.options_model()).diagnose()
+    assert [(works, "LANGSMITH_API_KEY" in text) for works, text in findings] == [(False, True)]
+    monkeypatch.setenv(variable, emulator.variables()["LANGSMITH_API_KEY"])
+    open_sandbox(shared.uri).close()
+
+
+def test_a_login_profile_serves_when_there_is_no_key(emulator, shared, tmp_path):
+    """In a process of its own, as the SDK reads the environment only once."""
+    env = emulator.environment()
+    profile = {"api_key": env.pop("LANGSMITH_API_KEY"), "api_url": emulator.url}
+    config = tmp_path / "config.json"
+    config.write_text(json.dumps({"current_profile": "a", "profiles": {"a": profile}}))
+    command = [sys.executable, "-m", "sandplug", "run", "-s", shared.uri, "--", "echo hi"]
+    env["LANGSMITH_CONFIG_FILE"] = str(config)
+    assert subprocess.check_output(command, env=env) == b"hi\n"
+
+
+@pytest.mark.parametrize("key", ["top\nsecret", "topsécret"])
+def test_a_malformed_key_is_not_shown(key):
+    with pytest.raises(AuthError, match="malformed") as caught:
+        open_sandbox("langsmith", api_key=key)
+    assert "top" not in str(caught.value)
