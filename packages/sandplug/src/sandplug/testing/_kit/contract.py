@@ -2,11 +2,72 @@
 
 from __future__ import annotations
 
+from typing import Any
+
+import pytest
+
+from .abilities import AbilityRules, SessionRules
+from .code import CodeRules, SkillRules
 from .commands import CommandRules, OutputRules
+from .concurrency import AsyncRules, ConcurrencyRules
 from .edits import EditRules
+from .expiry import EarlyExpiryRules, LateExpiryRules
 from .files import FileRules, ReadingRules
+from .lifecycle import LifecycleRules, SetupRules
+from .options import OptionRules, PrivacyRules
+from .processes import ProcessRules, TimeoutRules
+from .search import SearchRules
+from .transfer import TransferRules
+from .transport import LossRules, TransportRules
 
 
 # pytest runs the rules of the last base first.
-class ProviderContract(EditRules, ReadingRules, FileRules, OutputRules, CommandRules):
-    """The rules that every provider keeps, as pytest tests."""
+class ProviderContract(
+    LateExpiryRules,
+    SessionRules,
+    AbilityRules,
+    PrivacyRules,
+    OptionRules,
+    SetupRules,
+    LifecycleRules,
+    SkillRules,
+    CodeRules,
+    LossRules,
+    AsyncRules,
+    ConcurrencyRules,
+    TransferRules,
+    SearchRules,
+    EditRules,
+    ReadingRules,
+    FileRules,
+    ProcessRules,
+    TimeoutRules,
+    OutputRules,
+    CommandRules,
+    TransportRules,
+    EarlyExpiryRules,
+):
+    """The rules that every provider keeps, as pytest tests.
+
+    A subclass whose name starts with `Test` supplies the fixture `sandbox_spec`, of class scope
+    or wider. It gives a config string, or a function that makes a backend for `Sandbox.wrap`, a
+    `Sandbox`, or a context manager of either.
+
+    Attributes:
+        patience: Seconds that a rule waits for something that must happen.
+        short_ttl: The ttl of the sandboxes that are left to expire. If the provider refuses it,
+            60 s and then 300 s are tried.
+        reachable_url: A URL of yours that a sandbox with a network can fetch. Without it, the
+            network rules can only try a server on this machine.
+    """
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        for name, member in vars(cls).items():
+            if name.startswith("test_") and hasattr(ProviderContract, name):
+                marks: list[pytest.Mark] = getattr(member, "pytestmark", [])
+                if not any(mark.name == "xfail" and mark.kwargs.get("reason") for mark in marks):
+                    raise TypeError(
+                        f"{cls.__name__} replaces the rule {name}. To declare a known gap, mark it "
+                        "with pytest.mark.xfail(reason=...) and call the rule through super()."
+                    )

@@ -12,7 +12,8 @@ from typing import Any, ClassVar
 import anyio
 import pytest
 
-from ..._results import ExecuteResponse
+from ..._provider.connection import SupportsCode
+from ..._results import ExecuteResponse, SandboxInfo
 from ..._sandbox import Sandbox
 from .subject import SandboxSpec, Subject, examine
 
@@ -27,6 +28,7 @@ class Rules:
 
     patience: ClassVar[float] = 90
     short_ttl: ClassVar[float] = 20
+    reachable_url: ClassVar[str | None] = None
 
     def __init_subclass__(cls, area: str | None = None, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -77,6 +79,14 @@ class Rules:
         assert pids and all(pid.isdigit() for pid in pids), f"expected process ids, not {pids}"
         self.eventually(lambda: not running(sb, *pids), f"the processes {pids} are killed")
 
+    def assert_gone(self, subject: Subject, sandbox_id: str, *, extra: float = 0) -> None:
+        what = f"sandbox {sandbox_id} leaves the listing"
+        self.eventually(lambda: sandbox_id not in subject.listed(), what, extra=extra)
+
+    def assert_listed(self, subject: Subject, sandbox_id: str) -> SandboxInfo:
+        self.eventually(lambda: sandbox_id in subject.listed(), f"sandbox {sandbox_id} is listed")
+        return subject.listed()[sandbox_id]
+
     def time_out(self, sb: Sandbox, command: str) -> ExecuteResponse:
         """Let a command that prints `ready` time out, with more time on a slow machine."""
         timeout = 0.5
@@ -111,6 +121,29 @@ def plant(sb: Sandbox, files: Mapping[str, str | bytes], then: str = ":") -> Non
 
 def quoted(word: str) -> str:
     return "'" + word.replace("'", "'\\''") + "'"
+
+
+def answers(sb: Sandbox) -> bool:
+    """Whether it runs something, be it a sandbox with a shell or with an interpreter alone."""
+    if sb.capabilities.shell:
+        return sb.execute("echo 42").output == "42\n"
+    if "python" in native_languages(sb):
+        return sb.run_code("print(42)").stdout == "42\n"
+    return sb.run_code("console.log(42)", language="javascript").stdout == "42\n"
+
+
+def native_languages(sb: Sandbox) -> frozenset[str]:
+    connection = sb._channel.connection
+    return connection.languages if isinstance(connection, SupportsCode) else frozenset()
+
+
+def first_program(sb: Sandbox, *programs: str) -> str:
+    """Skips the rule if the image has none of them."""
+    probe = f"for p in {' '.join(programs)}; do command -v $p >/dev/null && echo $p; done; :"
+    found = sh(sb, probe).split()
+    if not found:
+        pytest.skip(f"the image has no {' or '.join(programs)}")
+    return found[0]
 
 
 def running(sb: Sandbox, *pids: str) -> list[str]:

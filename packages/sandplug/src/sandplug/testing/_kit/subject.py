@@ -11,9 +11,12 @@ from typing import Any
 
 import pytest
 
-from ..._errors import ConfigError
+from ..._errors import ConfigError, SandboxError
+from ..._inventory import list_sandboxes
+from ..._marks import new_launch
 from ..._opening import open_sandbox
 from ..._provider.base import Capabilities
+from ..._results import SandboxInfo
 from ..._sandbox import Sandbox
 from ..._spec import honoured_options, resolve
 
@@ -43,30 +46,28 @@ class Subject:
         stack.enter_context(pytest.MonkeyPatch.context()).setenv("CONTRACT_SECRET", self.secret)
         if isinstance(spec, str):
             self._declared = _declared_by(spec)
-            wanted = self.honoured(labels={"contract": self.run_id}, ports=[self.port])
+            wanted = self.honoured(labels={"contract": self.run_id})
             self.shared = self.open(
                 stack, ttl=SHARED_TTL, env={"CONTRACT_GREETING": GREETING}, **wanted
             )
         elif callable(spec):
             self.shared = _from_factory(spec, stack)
-            self._declared = self.shared.capabilities
         else:
             raise ConfigError(
                 "sandbox_spec must give a config string, or a function that makes a backend, "
                 f"not a {type(spec).__name__}."
             )
-
-    @property
-    def port(self) -> int:
-        """Differs by run, as a sandbox may share the caller's network. Below ephemeral ports."""
-        return 20000 + int(self.run_id, 16) % 10000
+        self._declared = self.shared.capabilities  # A provider may learn more from its sandbox.
 
     @property
     def spec(self) -> str:
         """Skips the rule if there is none."""
+        self.needs_provider()
+        return str(self._spec)
+
+    def needs_provider(self) -> None:
         if not isinstance(self._spec, str):
             pytest.skip("a wrapped backend does not create sandboxes")
-        return self._spec
 
     def needs(self, *abilities: str) -> None:
         """Skip the rule unless the provider declares these capabilities or common options."""
@@ -93,6 +94,14 @@ class Subject:
         stack.callback(sandbox.destroy)
         return sandbox
 
+    def listed(self) -> dict[str, SandboxInfo]:
+        return {info.id: info for info in list_sandboxes(self.spec)}
+
+    def owned(self) -> set[str]:
+        """The ids of this process's sandboxes. Others may be using the same account."""
+        owner = new_launch({}, keep=False).mark.split("-", 2)[2]
+        return {info.id for info in self.listed().values() if (info.mark or "").endswith(owner)}
+
     def in_new_folder(self) -> Sandbox:
         """A handle on the shared sandbox that starts in an empty folder. Never close it."""
         self.needs("shell")
@@ -105,12 +114,17 @@ class Subject:
     def _make_folders(self) -> None:
         """Many in one call, since a call can take a second."""
         root = posixpath.join(self.shared.workdir, f"contract-{self.run_id}")
-        if not self._made and not self.shared.is_new:
-            self._stack.callback(self.shared.remove, root, recursive=True)
+        if not self._made:
+            self._stack.callback(self._remove, root)
         folders = [f"{root}/{self._made + count}" for count in range(_FOLDERS_AT_ONCE)]
         self._made += len(folders)
         self.shared.run(["mkdir", "-p", *folders], check=True)
         self._folders = folders
+
+    def _remove(self, root: str) -> None:
+        """A wrapped backend, or a folder of the host's, outlives the run."""
+        with contextlib.suppress(SandboxError, OSError):
+            self.shared.run(["rm", "-rf", root])
 
 
 def _declared_by(spec: str) -> Capabilities:
