@@ -1,0 +1,109 @@
+"""Lists and deletes what outlives sandboxes: our templates, snapshots and engine."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import ValidationError
+
+from sandplug import ConfigError, SandboxBusyError
+
+from . import _names, _parents
+from ._options import VertexOptions
+from ._provider import VertexProvider
+from ._service import Service, seconds, state_of
+
+
+@dataclass(frozen=True)
+class Resource:
+    """Something that sandplug made. `kind` is `snapshot`, `template` or `engine`."""
+
+    kind: str
+    name: str
+    display_name: str
+    created: float | None
+
+
+def list_resources(**options: Any) -> list[Resource]:
+    """What sandplug made in a project and region, in an order in which it can be deleted.
+
+    Args:
+        **options: The provider's, such as `project`, `location`, `engine` and `credentials`.
+    """
+    with contextlib.closing(_provider(options)) as provider:
+        service, found = provider.service(), []
+        for engine in _parents.find_engines(service):
+            for kind in ("snapshot", "template"):
+                ours = filter(_parents.kind_of_child, _contents(service, kind, engine.name))
+                found += [_resource(kind, each) for each in ours]
+            if _parents.is_our_engine(engine):
+                found.append(_resource("engine", engine))
+        return found
+
+
+def delete_resource(name: str, **options: Any) -> None:
+    """Delete one thing that sandplug made. One that is gone is no error.
+
+    Raises:
+        ConfigError: Sandplug did not make it.
+        SandboxBusyError: It is a template that a sandbox uses, or an engine that is not empty.
+    """
+    place = _names.parse(name, "template", "snapshot", "engine")
+    with contextlib.closing(_provider(options)) as provider:
+        service = provider.service(place)
+        module = _module(service, place.kind)
+        found = service.find(module, name)
+        if found and place.kind == "engine":
+            _delete_engine(service, found.api_resource)
+        elif found and not _has_ended(found):
+            _require_ours(name, bool(_parents.kind_of_child(found)))
+            users = _contents(service, "sandbox", place.engine) if place.kind == "template" else []
+            _require_unused(
+                name, [s for s in users if s.sandbox_environment_template == found.name]
+            )
+            service.remove(module, name)
+
+
+def _delete_engine(service: Service, engine: Any) -> None:
+    _require_ours(engine.name, _parents.is_our_engine(engine))
+    for kind in _names.COLLECTIONS:
+        _require_unused(engine.name, _contents(service, kind, engine.name))
+    # Without force, the records of what has ended would keep it.
+    service.remove(service.engines, engine.name, force=True)
+
+
+def _require_ours(name: str, is_ours: bool) -> None:
+    if not is_ours:
+        raise ConfigError(f"Sandplug did not make {name}, so it will not delete it.")
+
+
+def _require_unused(name: str, users: list[Any]) -> None:
+    if users:
+        raise SandboxBusyError(f"{name} is in use. First delete {users[0].name}.")
+
+
+def _provider(values: dict[str, Any]) -> VertexProvider:
+    try:
+        return VertexProvider(VertexOptions.model_validate(values))
+    except ValidationError as error:
+        problem = error.errors(include_input=False)[0]
+    raise ConfigError(f"Bad option {problem['loc'][0]!r} for vertex: {problem['msg']}.")
+
+
+def _module(service: Service, kind: str) -> Any:
+    return service.sandboxes if kind == "sandbox" else getattr(service, f"{kind}s")
+
+
+def _contents(service: Service, kind: str, engine: str) -> list[Any]:
+    listed = service.children(_module(service, kind), engine)
+    return [each for each in listed if not _has_ended(each)]
+
+
+def _has_ended(resource: Any) -> bool:
+    return hasattr(resource, "state") and state_of(resource) in _parents.ENDED
+
+
+def _resource(kind: str, found: Any) -> Resource:
+    return Resource(kind, found.name, found.display_name, seconds(found.create_time))
