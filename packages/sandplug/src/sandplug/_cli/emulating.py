@@ -34,9 +34,13 @@ def emulate(provider: str, command: tuple[str, ...]) -> int:
         ) from error
     with emulator_class() as emulator:
         shell = len(command) == 1
-        child = subprocess.Popen(
-            command[0] if shell else command, shell=shell, env=emulator.environment()
-        )
+        try:
+            child = subprocess.Popen(
+                command[0] if shell else command, shell=shell, env=emulator.environment()
+            )
+        except OSError as error:
+            click.echo(f"sandplug: {command[0]}: {error.strerror}", err=True)
+            return 127 if isinstance(error, FileNotFoundError) else 126
         try:
             code = child.wait()
         except BaseException:

@@ -6,7 +6,17 @@ in `local` sandboxes. HTTP emulators start from `sandplug.testing.emulation.http
 
 from ._emulator import Emulator
 from ._faults import Fault, Faults
+from ._gates import open_gate
 from ._machines import Machine, Machines
 from ._processes import Chunk, MachineProcess
 
-__all__ = ["Chunk", "Emulator", "Fault", "Faults", "Machine", "MachineProcess", "Machines"]
+__all__ = [
+    "Chunk",
+    "Emulator",
+    "Fault",
+    "Faults",
+    "Machine",
+    "MachineProcess",
+    "Machines",
+    "open_gate",
+]

@@ -37,6 +37,7 @@ class Machine:
         self.processes: dict[str, MachineProcess] = {}
         self.created = time.time()
         self.expires = self.created + ttl
+        self._active = self.created
         self._folder = f"{state.state_folder('local')}/{sandbox.id}"
         self._lock = threading.Lock()
 
@@ -53,6 +54,20 @@ class Machine:
         self.expires = min(self.expires, time.time())
         self.sandbox.destroy()
 
+    def end_when_idle(self, seconds: float) -> None:
+        """The harsh reading: only a process from `start` is activity, not what it left behind."""
+
+        def watch() -> None:
+            while self.alive:
+                time.sleep(0.1)
+                with self._lock:
+                    if any(process.exit_code is None for process in self.processes.values()):
+                        self._active = time.time()
+                if time.time() - self._active > seconds:
+                    self.end()
+
+        threading.Thread(target=watch, daemon=True).start()
+
     def start(
         self,
         process_id: str,
@@ -68,6 +83,7 @@ class Machine:
             self._folder, argv, cwd or self.sandbox.workdir, variables, timeout
         )
         with self._lock:
+            self._active = time.time()
             self.processes[process_id] = process
             ended = [key for key, each in self.processes.items() if each.drained]
             for key in ended[:-_KEPT_PROCESSES]:

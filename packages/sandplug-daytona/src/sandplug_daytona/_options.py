@@ -1,0 +1,38 @@
+"""The options of `daytona`."""
+
+from typing import Self
+
+from pydantic import Field, SecretStr, model_validator
+
+from sandplug.provider import Duration, Options, Size, Switch
+
+
+class DaytonaOptions(Options):
+    connection_options = frozenset({"api_key"})
+
+    image: str | None = Field(
+        None, pattern=r"^\S+$", description="A registry reference, a registered name or an id."
+    )
+    cpu: float | None = Field(None, gt=0, description="CPU cores, each of two vCPUs.")
+    gpu: str | None = Field(
+        None, pattern=r"^[\w-]+(:[1-9]\d?)?$", description="Such as `h100`, or `h100:2` for two."
+    )
+    disk: Size | None = Field(None, ge=2**20, description="Disk, such as `10GiB`.")
+    idle_timeout: Duration | None = Field(
+        None, ge=60, description="Deletes the sandbox after this long without activity."
+    )
+    persistent: Switch | None = Field(
+        None, description="Needed for `pause`. On by default, except with a GPU."
+    )
+    region: str | None = Field(None, min_length=1, description="Where it runs.")
+    api_key: SecretStr | None = Field(None, description="In place of `DAYTONA_API_KEY`.")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.image and self.snapshot:
+            raise ValueError("a snapshot is an image itself, so give image or snapshot")
+        if self.gpu and self.persistent:
+            raise ValueError("a sandbox with a GPU cannot be persistent")
+        if self.gpu and not (self.image or self.snapshot):
+            raise ValueError("a sandbox with a GPU needs an image")
+        return self

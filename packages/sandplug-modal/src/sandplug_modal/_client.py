@@ -1,0 +1,72 @@
+"""The SDK's client: its credentials, and what its errors mean."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING
+
+from sandplug import AuthError, ProviderError, SandboxError, SandboxGoneError
+from sandplug.provider import translating
+
+from ._options import ModalOptions
+
+if TYPE_CHECKING:
+    import modal
+
+CREDENTIALS = "Set MODAL_TOKEN_ID and MODAL_TOKEN_SECRET, or run `modal token new`."
+OTHER_CREDENTIALS = ("access_token", "oidc_token_file", "oauth_refresh_token")
+
+# By class name, the most derived first. Modal's ConnectionError and TimeoutError are not builtins.
+_MEANINGS = {
+    "AuthError": "auth",
+    "PermissionDeniedError": "auth",
+    "NotFoundError": "gone",
+    "ConflictError": "gone",
+    "SandboxTerminatedError": "gone",
+    "SandboxTimeoutError": "gone",
+    "AlreadyExistsError": "transient",  # A resent create met its first copy, by name.
+    "ConnectionError": "transient",
+    "InternalError": "transient",
+    "ResourceExhaustedError": "transient",
+    "RetryTimeoutError": "transient",
+    "ServiceError": "transient",
+    "StreamTerminatedError": "transient",
+    "TimeoutError": "transient",
+    "Error": "refused",
+}
+
+
+def _translate(error: Exception) -> SandboxError | None:
+    names = (kind.__name__ for kind in type(error).__mro__)
+    meaning = next((_MEANINGS[name] for name in names if name in _MEANINGS), None)
+    message = f"Modal: {str(error).rstrip('.') or type(error).__name__}."
+    if meaning == "auth":
+        return AuthError(f"{message} {CREDENTIALS}")
+    if meaning == "gone":
+        return SandboxGoneError(message)
+    return ProviderError(message, retryable=meaning == "transient") if meaning else None
+
+
+translated = functools.partial(translating, _translate)
+
+
+def connect(options: ModalOptions) -> modal.Client:
+    """`from_env` keeps its first answer for good, so a token pair gets a client of its own."""
+    import modal
+    from modal.config import config
+
+    if options.token_id and options.token_secret:
+        pair = options.token_id.get_secret_value(), options.token_secret.get_secret_value()
+    else:
+        pair = config["token_id"], config["token_secret"]
+        if not all(pair) or any(config[name] for name in OTHER_CREDENTIALS):
+            return modal.Client.from_env()
+    return _shared_client(config["server_url"], *pair)
+
+
+@functools.cache
+def _shared_client(_server_url: str, token_id: str, token_secret: str) -> modal.Client:
+    """Sharing saves each sandbox a handshake and a token request. The SDK closes it at exit."""
+    import modal
+
+    return modal.Client.from_credentials(token_id, token_secret)

@@ -1,0 +1,101 @@
+"""The handle on one Modal sandbox."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from sandplug import Endpoint, ProviderError, SandboxGoneError
+from sandplug.provider import Connection, Limits, Reply, Request
+
+from ._client import translated
+from ._snapshots import Snapshots
+
+if TYPE_CHECKING:
+    import modal
+
+
+class ModalConnection(Connection):
+    # The SDK allows 65,536 characters for all arguments, and sends stdin as one message.
+    limits = Limits(command_bytes=65_500, reply_bytes=16 * 2**20, stdin_bytes=2**20, exact=True)
+    native: modal.Sandbox
+
+    def __init__(self, sandbox: modal.Sandbox, snapshots: Snapshots) -> None:
+        self.id = sandbox.object_id
+        self.native = sandbox
+        self._snapshots = snapshots
+
+    def run(self, request: Request) -> Reply:
+        import modal
+        from modal.stream_type import StreamType
+
+        seconds, output = math.ceil(request.timeout), bytearray()
+        deadline = time.monotonic() + seconds
+        with self._calling():
+            process = self.native.exec(
+                *request.argv, stderr=StreamType.DEVNULL, text=False, timeout=seconds
+            )
+            if request.stdin:
+                process.stdin.write(request.stdin)
+                process.stdin.write_eof()
+                with contextlib.suppress(modal.exception.ConflictError):  # It ended unread.
+                    process.stdin.drain()
+            for chunk in process.stdout:
+                output += chunk
+                if len(output) > self.limits.reply_bytes:
+                    break
+        if time.monotonic() >= deadline:  # The SDK then ends the output as if it were whole.
+            raise TimeoutError(f"no answer within {seconds} s")
+        return Reply(bytes(output))
+
+    def put_file(self, path: str, data: bytes) -> None:
+        with self._calling():
+            self.native.filesystem.write_bytes(data, path)
+
+    def get_file(self, path: str, limit: int) -> bytes:
+        with self._calling():
+            return self.native.filesystem.read_bytes(path)[:limit]
+
+    def snapshot(self) -> str:
+        with self._calling():
+            return self._snapshots.save(self.native)
+
+    def endpoint(self, port: int) -> Endpoint:
+        """A tunnel would be open to anyone, and would have to be declared at creation."""
+        with self._calling():
+            access = self.native.create_connect_token(port=port)
+        return Endpoint(access.url, {"Authorization": f"Bearer {access.token}"})
+
+    @translated()
+    def destroy(self) -> None:
+        self.native.terminate()
+
+    @translated()
+    def close(self) -> None:
+        self.native.detach()
+
+    @translated()
+    def check_alive(self) -> None:
+        if (code := self.native.poll()) is not None:
+            why = "reached its ttl or idle_timeout" if code == 124 else "has ended"
+            raise SandboxGoneError(f"Modal sandbox {self.id} {why}.")
+
+    @contextlib.contextmanager
+    def _calling(self) -> Iterator[None]:
+        """Only the control plane knows whether a sandbox is gone.
+
+        The SDK says "not found" of one that is merely starting or unreachable, and its file calls
+        turn every other failure of the service into one "unexpected error".
+        """
+        try:
+            with translated():
+                yield
+        except (SandboxGoneError, ProviderError) as error:
+            vague = any(words in str(error) for words in ("unexpected error", "with exit code"))
+            if not (vague or isinstance(error, SandboxGoneError)):
+                raise
+            self.check_alive()
+            raise ProviderError(str(error), retryable=True) from error.__cause__

@@ -1,0 +1,41 @@
+"""The options of `modal`."""
+
+from typing import Self
+
+from pydantic import Field, SecretStr, model_validator
+
+from sandplug.provider import Duration, Options
+
+_LONGEST_TTL = 24 * 3600
+
+
+class ModalOptions(Options):
+    connection_options = frozenset({"app", "environment", "token_id", "token_secret"})
+
+    image: str | None = Field(
+        None, pattern=r"^\S+$", description="A registry reference, or an `im-` id."
+    )
+    gpu: str | None = Field(None, min_length=1, description="Such as `T4`, or `H100:2` for two.")
+    ttl: Duration = Field(3600.0, description="When the sandbox ends by itself; at most 24 h.")
+    idle_timeout: Duration | None = Field(
+        None, gt=0, description="Ends the sandbox after this long without activity."
+    )
+    region: str | None = Field(None, min_length=1, description="Where it runs, such as `us-east`.")
+    app: str = Field(
+        "sandplug", pattern=r"^[\w.-]{1,64}$", description="The Modal app that holds sandboxes."
+    )
+    environment: str | None = Field(None, description="In place of `MODAL_ENVIRONMENT`.")
+    token_id: SecretStr | None = Field(None, description="In place of `MODAL_TOKEN_ID`.")
+    token_secret: SecretStr | None = Field(None, description="In place of `MODAL_TOKEN_SECRET`.")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.ttl > _LONGEST_TTL:
+            raise ValueError("Modal allows a ttl of at most 24h")
+        if self.image and self.snapshot:
+            raise ValueError("a snapshot is an image itself, so give image or snapshot")
+        if self.ports and self.network is False:
+            raise ValueError("Modal opens no ports when the network is off")
+        if bool(self.token_id) != bool(self.token_secret):
+            raise ValueError("token_id and token_secret go together")
+        return self
