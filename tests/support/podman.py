@@ -18,6 +18,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
+from urllib.parse import urlencode
 
 from tests.support.backends import make_busybox_root, tool
 
@@ -78,10 +79,10 @@ class Podman:
         """The short ids of all containers, stopped ones too."""
         return {each["Id"][:12] for each in self.api("GET", "/containers/json?all=1")[1]}
 
-    def import_image(self, name, root, changes=""):
-        status, said = self.api(
-            "POST", f"/images/create?fromSrc=-&repo={name}&changes={changes}", archive_of(root)
-        )
+    def import_image(self, name, root, changes=()):
+        """`changes` are Dockerfile lines."""
+        query = urlencode({"fromSrc": "-", "repo": name, "changes": changes}, doseq=True)
+        status, said = self.api("POST", f"/images/create?{query}", archive_of(root))
         assert status == 200, said
 
     def in_its_network(self, function):

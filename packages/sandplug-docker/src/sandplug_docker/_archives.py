@@ -25,15 +25,15 @@ def exists(engine: Engine, container: str, path: str) -> bool:
 def put_file(engine: Engine, container: str, path: str, data: bytes) -> None:
     folder, name = posixpath.split(path)
     entry = tarfile.TarInfo(name)
-    # The engine chooses the owner, so the mode has to let the sandbox's user in.
+    # It belongs to root, so the mode has to let the sandbox's user in.
     entry.size, entry.mode = len(data), 0o644
     _put(engine, container, folder, entry, data)
 
 
-def put_open_folder(engine: Engine, container: str, path: str) -> None:
-    """Make a folder that any user may write to, and its parents."""
-    entry = tarfile.TarInfo(path.lstrip("/"))
-    entry.type, entry.mode = tarfile.DIRTYPE, 0o777
+def put_folder(engine: Engine, container: str, path: str, mode: int) -> None:
+    """Make a folder of root's and its parents, or set its mode."""
+    entry = tarfile.TarInfo(path.lstrip("/") or ".")
+    entry.type, entry.mode = tarfile.DIRTYPE, mode
     _put(engine, container, "/", entry, b"")
 
 
@@ -55,4 +55,10 @@ def _put(engine: Engine, container: str, folder: str, entry: tarfile.TarInfo, da
     entry.mtime = int(time.time())
     with tarfile.open(fileobj=packed, mode="w") as archive:
         archive.addfile(entry, io.BytesIO(data))
-    engine.call("PUT", f"/containers/{container}/archive", packed.getvalue(), path=folder)
+    engine.call(
+        "PUT",
+        f"/containers/{container}/archive",
+        packed.getvalue(),
+        path=folder,
+        copyUIDGID="false",
+    )

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import io
 import socket
 import ssl
 import time
+from io import FileIO
 from typing import Any, cast
 
 from sandplug import AuthError, ProviderError, SandboxError, UnsupportedError
@@ -71,7 +71,7 @@ class _Pipe:
         deadline = time.monotonic() + _CONNECT_SECONDS
         while True:
             try:
-                self._file = io.FileIO(path, "r+")
+                self._file = FileIO(path, "r+")
                 return
             except OSError as error:
                 # Windows reports a pipe that is busy with another client as EINVAL.

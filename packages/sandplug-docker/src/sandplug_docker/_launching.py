@@ -116,9 +116,11 @@ def _check_limits(
 def _prepare_files(engine: Engine, container: str, record: Record) -> None:
     if not _archives.exists(engine, container, "/bin/sh"):
         raise ConfigError("The image has no /bin/sh. Use one with BusyBox or GNU tools.")
-    # Without capabilities, even root may be unable to make it.
+    # Podman makes / read-only by its mode, which binds a root without capabilities.
+    _archives.put_folder(engine, container, "/", 0o755)
+    # Open to all, as a user's number is not known from outside.
     if not _archives.exists(engine, container, record.workdir):
-        _archives.put_open_folder(engine, container, record.workdir)
+        _archives.put_folder(engine, container, record.workdir, 0o777)
 
 
 def _check_user(engine: Engine, container: str, user: str) -> None:
