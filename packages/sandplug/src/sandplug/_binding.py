@@ -87,7 +87,9 @@ class Binder:
         raise SandboxBusyError("Other machines keep creating this session's sandbox. Try again.")
 
     async def _list(self) -> list[SandboxInfo]:
-        found = await self._driver.call(functools.partial(bound_to, self._provider, self._digest))
+        found = await self._driver.offload(
+            functools.partial(bound_to, self._provider, self._digest)
+        )
         return [info for info in found if info.id not in self._ended]
 
     async def _compete(self, sandbox: Sandbox) -> None:

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 import logging
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from . import _keylocks, _marks, _ownership
-from ._drivers import ASYNC
+from ._drivers import ASYNC, BLOCKING, drive
 from ._errors import ConfigError, SandboxError, UnsupportedError
 from ._ops import arguments
 from ._provider.base import Provider
 from ._results import SandboxInfo, SnapshotInfo
-from ._spec import format_uri, resolve
+from ._spec import Target, format_uri, resolve
 
 logger = logging.getLogger("sandplug")
 
@@ -26,13 +25,12 @@ def list_sandboxes(spec: str | None = None, **options: Any) -> list[SandboxInfo]
 
     An id or `labels` in the spec narrows the list. A service's listing may lag by some seconds.
     """
-    target = resolve(spec, options)
-    provider, wanted = target.provider, target.provider.options.labels
-    return [
-        _for_users(provider, info)
-        for info in listed(provider, {**wanted, **_marks.OURS})
-        if target.sandbox_id in (None, info.id) and wanted.items() <= info.labels.items()
-    ]
+    return drive(BLOCKING.offload(lambda: _list_sandboxes(resolve(spec, options))))
+
+
+async def alist_sandboxes(spec: str | None = None, **options: Any) -> list[SandboxInfo]:
+    """The async twin of `list_sandboxes`."""
+    return await ASYNC.offload(lambda: _list_sandboxes(resolve(spec, options)))
 
 
 def reap(spec: str | None = None, dry_run: bool = False, **options: Any) -> list[SandboxInfo]:
@@ -42,48 +40,64 @@ def reap(spec: str | None = None, dry_run: bool = False, **options: Any) -> list
     did not make are never touched. If one cannot be destroyed, the others still are, and then
     its error is raised.
     """
-    orphans = [info for info in list_sandboxes(spec, **options) if _marks.owner_is_dead(info.mark)]
-    if not dry_run:
-        destroy_all(resolve(spec, options).provider, orphans)
-        _keylocks.sweep()
-    return orphans
-
-
-def list_snapshots(spec: str | None = None, **options: Any) -> list[SnapshotInfo]:
-    """The provider's snapshots, oldest first."""
-    with contextlib.closing(resolve(spec, options).provider) as provider:
-        return sorted(_ownership.retrying(lambda: list(provider.list_snapshots())), key=seniority)
-
-
-def delete_snapshot(spec: str | None, id: str, **options: Any) -> None:
-    """Delete a snapshot. One that is gone is no error."""
-    if not arguments.text(id, "snapshot id"):
-        raise ConfigError("The snapshot id is empty. list_snapshots() shows the ids.")
-    with contextlib.closing(resolve(spec, options).provider) as provider:
-        _ownership.retrying(lambda: provider.delete_snapshot(id))
-    logger.info("Deleted %s snapshot %s", provider.name, id)
-
-
-async def alist_sandboxes(spec: str | None = None, **options: Any) -> list[SandboxInfo]:
-    """The async twin of `list_sandboxes`."""
-    return await ASYNC.call(functools.partial(list_sandboxes, spec, **options))
+    return drive(BLOCKING.offload(lambda: _reap(resolve(spec, options), dry_run)))
 
 
 async def areap(
     spec: str | None = None, dry_run: bool = False, **options: Any
 ) -> list[SandboxInfo]:
     """The async twin of `reap`."""
-    return await ASYNC.call(functools.partial(reap, spec, dry_run, **options))
+    return await ASYNC.offload(lambda: _reap(resolve(spec, options), dry_run))
+
+
+def list_snapshots(spec: str | None = None, **options: Any) -> list[SnapshotInfo]:
+    """The provider's snapshots, oldest first."""
+    return drive(BLOCKING.offload(lambda: _list_snapshots(resolve(spec, options))))
 
 
 async def alist_snapshots(spec: str | None = None, **options: Any) -> list[SnapshotInfo]:
     """The async twin of `list_snapshots`."""
-    return await ASYNC.call(functools.partial(list_snapshots, spec, **options))
+    return await ASYNC.offload(lambda: _list_snapshots(resolve(spec, options)))
+
+
+def delete_snapshot(spec: str | None, id: str, **options: Any) -> None:
+    """Delete a snapshot. One that is gone is no error."""
+    drive(BLOCKING.offload(lambda: _delete_snapshot(resolve(spec, options), id)))
 
 
 async def adelete_snapshot(spec: str | None, id: str, **options: Any) -> None:
     """The async twin of `delete_snapshot`."""
-    await ASYNC.call(functools.partial(delete_snapshot, spec, id, **options))
+    await ASYNC.offload(lambda: _delete_snapshot(resolve(spec, options), id))
+
+
+def _list_sandboxes(target: Target) -> list[SandboxInfo]:
+    provider, wanted = target.provider, target.provider.options.labels
+    return [
+        _for_users(provider, info)
+        for info in listed(provider, {**wanted, **_marks.OURS})
+        if target.sandbox_id in (None, info.id) and wanted.items() <= info.labels.items()
+    ]
+
+
+def _reap(target: Target, dry_run: bool) -> list[SandboxInfo]:
+    orphans = [info for info in _list_sandboxes(target) if _marks.owner_is_dead(info.mark)]
+    if not dry_run:
+        _keylocks.sweep()
+        destroy_all(target.provider, orphans)
+    return orphans
+
+
+def _list_snapshots(target: Target) -> list[SnapshotInfo]:
+    with contextlib.closing(target.provider) as provider:
+        return sorted(_ownership.retrying(lambda: list(provider.list_snapshots())), key=_seniority)
+
+
+def _delete_snapshot(target: Target, snapshot_id: str) -> None:
+    if not arguments.text(snapshot_id, "snapshot id"):
+        raise ConfigError("The snapshot id is empty. list_snapshots() shows the ids.")
+    with contextlib.closing(target.provider) as provider:
+        _ownership.retrying(lambda: provider.delete_snapshot(snapshot_id))
+    logger.info("Deleted %s snapshot %s", provider.name, snapshot_id)
 
 
 def listed(template: Provider[Any], labels: Mapping[str, str]) -> list[SandboxInfo]:
@@ -92,7 +106,7 @@ def listed(template: Provider[Any], labels: Mapping[str, str]) -> list[SandboxIn
         raise UnsupportedError(f"The {template.name} provider cannot list its sandboxes.")
     with contextlib.closing(_ownership.sibling(template)) as provider:
         found = _ownership.retrying(lambda: {info.id: info for info in provider.list(labels)})
-    return sorted((info for info in found.values() if _marks.is_ours(info.mark)), key=seniority)
+    return sorted((info for info in found.values() if _marks.is_ours(info.mark)), key=_seniority)
 
 
 def destroy_all(template: Provider[Any], sandboxes: Iterable[SandboxInfo]) -> None:
@@ -107,7 +121,7 @@ def destroy_all(template: Provider[Any], sandboxes: Iterable[SandboxInfo]) -> No
         raise failures[0]
 
 
-def seniority(info: SandboxInfo | SnapshotInfo) -> tuple[float, str]:
+def _seniority(info: SandboxInfo | SnapshotInfo) -> tuple[float, str]:
     return math.inf if info.created is None else info.created, info.id
 
 

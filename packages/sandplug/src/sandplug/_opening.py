@@ -207,6 +207,7 @@ async def _settle_in(link: Link, holding: Holding, *, is_new: bool) -> None:
     """Give the channel its working directory and variables, once the sandbox answers."""
     channel, connection = link.channel, holding.connection
     options, seconds = holding.provider.options, holding.provider.ready_seconds
+    await settings.prepare(link)
     if connection.paused:
         await abilities.resume(link)
     if not channel.capabilities.shell:

@@ -18,6 +18,7 @@ from ._provider.connection import Connection
 T = TypeVar("T")
 logger = logging.getLogger("sandplug")
 
+_ATTEMPTS = 3
 _PAUSES = (0.2, 0.5, 1.0, 2.0)
 _owned: set[Holding] = set()
 
@@ -28,7 +29,10 @@ class Holding:
     def __init__(self, provider: Provider[Any], connection: Connection, *, owned: bool) -> None:
         self.provider = provider
         self.connection = connection
+        self.doubtful: Launch | None = None  # It may have made a twin that is not listed yet.
         self._owner = os.getpid() if owned else None
+        # Its SDK may read an endpoint and a key from these, and they may be gone by then.
+        self._environment_for_exit = {} if provider.works_at_exit else dict(os.environ)
         self._lock = threading.RLock()
         self._closed = self._destroyed = False
         if owned:
@@ -38,6 +42,11 @@ class Holding:
     def owned(self) -> bool:
         """A forked child does not own what its parent made."""
         return self._owner == os.getpid()
+
+    @property
+    def _stranded(self) -> bool:
+        """The interpreter is shutting down, and has taken the provider's SDK with it."""
+        return not (self.provider.works_at_exit or threading.main_thread().is_alive())
 
     def disown(self) -> None:
         self._owner = None
@@ -54,7 +63,11 @@ class Holding:
         with self._lock:
             if self._destroyed:
                 return
-            if self._closed:
+            if self._stranded:
+                from ._farewell import destroy_from_child
+
+                destroy_from_child(self.provider, self.connection, self._environment_for_exit)
+            elif self._closed:
                 destroy_by_id(sibling(self.provider), self.connection.id)
             else:
                 with contextlib.suppress(SandboxGoneError):
@@ -66,10 +79,12 @@ class Holding:
 
     def _disconnect(self) -> None:
         with self._lock:
-            if not self._closed:
-                self._closed = True
-                with contextlib.closing(self.provider):
-                    self.connection.close()
+            was_closed, self._closed = self._closed, True
+            if was_closed or self._stranded:
+                return
+            with contextlib.closing(self.provider), contextlib.closing(self.connection):
+                if self.doubtful:
+                    _destroy_strays(self.provider, self.doubtful, spare=self.connection.id)
 
 
 def sibling(provider: Provider[Any]) -> Provider[Any]:
@@ -80,12 +95,18 @@ def sibling(provider: Provider[Any]) -> Provider[Any]:
 def create(provider: Provider[Any], launch: Launch) -> Holding:
     """Create exactly one sandbox, or none, even if a reply is lost."""
     try:
-        connection = _create_once(provider, launch)
-    except BaseException:
+        connection, doubtful = _create_once(provider, launch)
+    except BaseException as error:
         provider.close()
+        if isinstance(error, ConnectionError | TimeoutError):
+            raise _unreachable(error) from error
         raise
     logger.info("Created %s sandbox %s", provider.name, connection.id)
-    return Holding(provider, connection, owned=True)
+    holding = Holding(provider, connection, owned=True)
+    if doubtful:
+        _destroy_strays(provider, launch, spare=connection.id)
+        holding.doubtful = launch
+    return holding
 
 
 def attach(provider: Provider[Any], sandbox_id: str) -> Holding:
@@ -124,32 +145,36 @@ def retrying(call: Callable[[], T]) -> T:
         raise _unreachable(error) from error
 
 
-def _create_once(provider: Provider[Any], launch: Launch) -> Connection:
-    failed = False
-    connection = None
-    try:
-        for last in (False, False, True):
-            try:
-                connection = provider.create(launch)
-                break
-            except (AuthError, ConfigError):
+def _create_once(provider: Provider[Any], launch: Launch) -> tuple[Connection, bool]:
+    """The connection, and whether a failed attempt may have made another sandbox."""
+    for attempt in range(_ATTEMPTS):
+        try:
+            return provider.create(launch), attempt > 0
+        except Exception as error:
+            refused = isinstance(error, AuthError | ConfigError | UnsupportedError)
+            if (refused and not attempt) or not provider.capabilities.attach:
                 raise
-            except Exception as error:
-                failed = True
-                if not (_is_transient(error) and provider.capabilities.attach):
-                    raise
-                if found := _await_listing(provider, launch):
-                    connection = retrying(lambda: provider.attach(found[0]))
-                    break
-                if last:
-                    raise
-    except (ConnectionError, TimeoutError) as error:
-        raise _unreachable(error) from error
-    finally:
-        if failed and provider.capabilities.attach:
-            _destroy_strays(provider, launch, spare=connection.id if connection else None)
-    assert connection
-    return connection
+            again = _is_transient(error) and attempt < _ATTEMPTS - 1
+            try:
+                # After a refusal too, as what it left behind must be listed before it can go.
+                if (found := _await_listing(provider, launch)) and _is_transient(error):
+                    return _attach_to_new(provider, found[0]), attempt > 0
+            except Exception as second:
+                logger.debug("Could not recover from a failed create: %s", type(second).__name__)
+                again = False  # Another attempt might make a second sandbox.
+            if not again:
+                _destroy_strays(provider, launch, spare=None)
+                raise
+    raise AssertionError("unreachable")
+
+
+def _attach_to_new(provider: Provider[Any], sandbox_id: str) -> Connection:
+    """Some services list a sandbox a moment before they know it by its id."""
+    for pause in _PAUSES:
+        with contextlib.suppress(SandboxGoneError):
+            return retrying(lambda: provider.attach(sandbox_id))
+        time.sleep(pause)
+    return retrying(lambda: provider.attach(sandbox_id))
 
 
 def _marked(provider: Provider[Any], launch: Launch) -> list[str]:

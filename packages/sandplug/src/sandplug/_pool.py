@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import contextlib
 import logging
 import os
 import threading
@@ -25,6 +24,7 @@ from ._wire.envelope import Call
 logger = logging.getLogger("sandplug.pool")
 
 _PROBE_SECONDS = 30
+_PATIENCE_AT_EXIT_SECONDS = 60
 _open_pools: set[SandboxPool] = set()
 
 
@@ -175,7 +175,7 @@ class SandboxPool:
                 await link.send(Call("base.sh", ("reply", ":"), seconds=10, deadline=deadline))
             elif sandbox.capabilities.attach:
                 provider = _ownership.sibling(self._provider)
-                await driver.call(lambda: _ownership.attach(provider, sandbox.id).close())
+                await driver.offload(lambda: _ownership.attach(provider, sandbox.id).close())
         except SandboxError as error:
             logger.info("Dropping sandbox %s from its pool: %s", sandbox.id, type(error).__name__)
             return False
@@ -235,17 +235,19 @@ class SandboxPool:
             raise ConfigError("This pool is closed.")
 
     def _close(self) -> None:
-        with self._lock:
-            self._closed = True
-            self._unclaimed = []
-            slots = list(self._tended)
-            busy = [slot for slot in slots if not slot.settled.is_set() or slot.dropped]
-            for slot in slots:
-                slot.drop()
-        _destroy(busy)  # This is what ends their setup scripts.
+        slots = self._drop_all()
+        _destroy(slots)  # Their threads would too, but not before a setup script has ended.
         for slot in slots:
             slot.ended.wait()
         _open_pools.discard(self)
+
+    def _drop_all(self) -> list[_Slot]:
+        with self._lock:
+            self._closed = True
+            self._unclaimed = []
+            for slot in self._tended:
+                slot.drop()
+            return list(self._tended)
 
 
 def _destroy(slots: Iterable[_Slot]) -> None:
@@ -259,9 +261,11 @@ def _destroy(slots: Iterable[_Slot]) -> None:
 
 @atexit.register
 def _close_forgotten() -> None:
-    for pool in list(_open_pools):
-        with contextlib.suppress(Exception):
-            pool._close()
+    """Sandboxes that exist are destroyed after this, like any other that was left open."""
+    deadline = time.monotonic() + _PATIENCE_AT_EXIT_SECONDS
+    for slot in [slot for pool in list(_open_pools) for slot in pool._drop_all()]:
+        if not slot.sandbox:
+            slot.ended.wait(max(deadline - time.monotonic(), 0))
 
 
 def _empty_in_child() -> None:

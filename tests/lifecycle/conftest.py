@@ -1,0 +1,52 @@
+import contextlib
+import os
+import shutil
+import tempfile
+
+import pytest
+
+from sandplug import _ownership, _spec, list_sandboxes, open_sandbox
+from tests.lifecycle.cloud import CloudProvider, Service
+from tests.lifecycle.helpers import eventually
+
+
+@pytest.fixture(autouse=True)
+def state(monkeypatch):
+    """Each test sees only its own sandboxes, and leaves none."""
+    folder = tempfile.mkdtemp(prefix="sandplug-life-")
+    os.chmod(folder, 0o1777)
+    monkeypatch.setenv("SANDPLUG_STATE_DIR", folder)
+    yield folder
+    monkeypatch.setenv("SANDPLUG_STATE_DIR", folder)
+    for info in [*list_sandboxes("local"), *list_sandboxes("host")]:
+        with contextlib.suppress(Exception):
+            open_sandbox(info.uri).destroy()
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture
+def cloud(monkeypatch, state):
+    """The service behind the provider `cloud`. Every client of it must end up closed."""
+    service, load = Service(), _spec.load_provider
+    monkeypatch.setattr(CloudProvider, "service", service, raising=False)
+    monkeypatch.setattr(
+        _spec, "load_provider", lambda name: CloudProvider if name == "cloud" else load(name)
+    )
+    monkeypatch.setattr(_ownership, "_PAUSES", (0.01, 0.02, 0.03, 0.04))
+    yield service
+    service.stop()
+    eventually(lambda: not service.open_clients, 10)
+
+
+@pytest.fixture
+def script(tmp_path):
+    def write(text):
+        (tmp_path / "setup.sh").write_text(text)
+        return tmp_path / "setup.sh"
+
+    return write
+
+
+@pytest.fixture(params=["bwrap", "unshare"])
+def spec(request):
+    return f"local?engine={request.param}"
