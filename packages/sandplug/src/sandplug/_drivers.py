@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 # How long an interrupted caller waits for an errand, which goes on by itself afterwards.
 _PATIENCE_SECONDS = 60.0
+_FOREVER_SECONDS = 30 * 86400.0
 
 
 def drive(operation: Coroutine[Any, Any, T]) -> T:
@@ -52,6 +53,10 @@ class Driver(ABC):
     @abstractmethod
     def shield(self) -> AbstractContextManager[object]:
         """Lets clean-up run inside a scope that is already cancelled."""
+
+    async def offload(self, function: Callable[[], T]) -> T:
+        """Call a provider from a worker thread: some SDKs refuse to block under a running loop."""
+        return await self.call(function, timeout=_FOREVER_SECONDS)
 
     async def finish(
         self, function: Callable[[], T], undo: Callable[[T], object] | None = None

@@ -82,7 +82,11 @@ class Errand(Generic[T]):
         self.ended = threading.Event()
 
     def start(self) -> None:
-        threading.Thread(target=self._run, name="sandplug-errand", daemon=False).start()
+        try:
+            threading.Thread(target=self._run, name="sandplug-errand", daemon=False).start()
+        except RuntimeError:  # No threads are left, or the interpreter is shutting down.
+            self._undo = None
+            self._run()
 
     def decide(self, *, wanted: bool) -> None:
         self._wanted = wanted

@@ -29,7 +29,7 @@ from ._provider.connection import (
     SupportsSnapshot,
     SupportsTransfer,
 )
-from ._provider.options import Options
+from ._provider.options import Options, split_hosts
 from ._provider.translation import error_for_status, translating
 from ._provider.values import AnyCase, CommaSeparated, Duration, Size, Switch
 from ._provider.waiting import wait_until
@@ -64,6 +64,7 @@ __all__ = [
     "Switch",
     "error_for_status",
     "hookimpl",
+    "split_hosts",
     "translating",
     "wait_until",
 ]

@@ -31,6 +31,8 @@ class KeeperConnection(Connection):
     def __init__(
         self, folder: str, record: dict[str, Any], keeper: subprocess.Popen[bytes] | None = None
     ) -> None:
+        if record["version"] != 1:
+            raise ProviderError("A newer sandplug made this sandbox. Upgrade to attach to it.")
         self.id = folder.rpartition("/")[2]
         self.workdir = record["workdir"]
         self.env: dict[str, str] = record["env"]

@@ -126,9 +126,7 @@ class LocalProvider(_KeeperProvider[LocalOptions]):
         folder = f"{state.state_folder(self.name)}/{state.new_id()}"
         workdir = options.workdir or mounts.WORKSPACE
         shares = [parse_share(text) for text in options.mounts]
-        # Host folders stay out of snapshots.
-        saved = [f"--exclude={target[1:]}" for _, _, target in shares]
-        saved += [mounts.WORKSPACE[1:], mounts.HOME[1:]]
+        saved = snapshots.selection(workdir, [target for _, _, target in shares])
         if options.snapshot:
             archive = str(snapshots.locate(options.snapshot).resolve())
             shares.append(("ro", archive, snapshots.MOUNT_POINT))
@@ -151,7 +149,7 @@ class LocalProvider(_KeeperProvider[LocalOptions]):
         )
         try:
             if options.snapshot:
-                snapshots.restore(folder)
+                snapshots.restore(folder, saved)
             if options.workdir:
                 connection.make_workdir()
         except BaseException:

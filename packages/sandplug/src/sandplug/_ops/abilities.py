@@ -16,7 +16,7 @@ _RESUME_SECONDS = 120
 
 async def snapshot(link: Link) -> str:
     """Save the sandbox's files, and return an id for the `snapshot` option."""
-    snapshot_id: str = await link.driver.call(_able(link, "snapshot").snapshot)
+    snapshot_id: str = await link.driver.offload(_able(link, "snapshot").snapshot)
     return snapshot_id
 
 
@@ -25,7 +25,7 @@ async def endpoint(link: Link, port: int) -> Endpoint:
     if arguments.count(port, "port", least=1) > 65535:
         raise ConfigError(f"{port} is not a port: the highest is 65535.")
     find = functools.partial(_able(link, "endpoint").endpoint, port)
-    found: Endpoint = await link.driver.call(find)
+    found: Endpoint = await link.driver.offload(find)
     return found
 
 
@@ -34,18 +34,18 @@ async def extend(link: Link, ttl: float | str) -> None:
     seconds = arguments.seconds(ttl, "ttl")
     if not seconds:
         raise ConfigError("The ttl must be above 0. To end the sandbox now, use destroy().")
-    await link.driver.call(functools.partial(_able(link, "extend").extend, seconds))
+    await link.driver.offload(functools.partial(_able(link, "extend").extend, seconds))
 
 
 async def pause(link: Link) -> None:
     """Suspend the sandbox and keep its files. Attaching to it resumes it."""
-    await link.driver.call(_able(link, "pause").pause)
+    await link.driver.offload(_able(link, "pause").pause)
 
 
 async def resume(link: Link) -> None:
     """Wake a paused sandbox, and wait until it answers."""
     has_shell = await settings.prepare(link)
-    await link.driver.call(_able(link, "pause").resume)
+    await link.driver.offload(_able(link, "pause").resume)
     if has_shell:
         await settings.when_ready(link, Call("base.sh", ("reply", ":")), _RESUME_SECONDS)
 

@@ -65,7 +65,7 @@ async def run_code(
     )
     native = channel.connection
     if isinstance(native, SupportsCode) and request.language in native.languages:
-        return await link.driver.call(functools.partial(native.run_code, request))
+        return await link.driver.offload(functools.partial(native.run_code, request))
     if request.language not in _KERNELS or not channel.capabilities.shell:
         offered = native.languages if isinstance(native, SupportsCode) else ()
         names = " or ".join(_KERNELS if channel.capabilities.shell else offered)

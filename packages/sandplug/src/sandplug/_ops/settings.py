@@ -25,7 +25,7 @@ async def prepare(link: Link) -> bool:
     """Let the provider do its part, once. Says whether the sandbox has a shell."""
     channel = link.channel
     if isinstance(channel.connection, SupportsPreparation) and not channel.prepared:
-        channel.capabilities = await link.driver.call(channel.connection.prepare)
+        channel.capabilities = await link.driver.offload(channel.connection.prepare)
         channel.prepared = True
     return channel.capabilities.shell
 

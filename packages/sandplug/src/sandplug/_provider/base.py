@@ -73,6 +73,8 @@ class Provider(ABC, Generic[OptionsT]):
         options_model: The pydantic model of its options.
         capabilities: What it can do.
         ready_seconds: How long a new or resumed sandbox may take to answer its first command.
+        works_at_exit: Its SDK still works while the interpreter shuts down. If not, a sandbox
+            that is still open then is destroyed from a new process.
         emulator: `module:Class` of its emulator, for `sandplug emulate`.
     """
 
@@ -80,6 +82,7 @@ class Provider(ABC, Generic[OptionsT]):
     options_model: ClassVar[type[Options]] = Options
     capabilities: Capabilities = Capabilities()
     ready_seconds: float = 120.0
+    works_at_exit: ClassVar[bool] = True
     emulator: ClassVar[str | None] = None
 
     def __init__(self, options: OptionsT) -> None:

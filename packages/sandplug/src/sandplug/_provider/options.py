@@ -1,12 +1,14 @@
 """The options that every provider shares."""
 
+import ipaddress
 import posixpath
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from .._errors import ConfigError
 from .values import CommaSeparated, Duration, Size, parse_switch, split_commas
 
 MAX_ARGUMENT_BYTES = 120_000  # Linux allows 128 KiB for each argument and variable.
@@ -26,6 +28,22 @@ def check_variables(env: Mapping[str, str]) -> None:
             raise ValueError(f"the value of {name} contains a NUL character")
         if len(value.encode(errors="replace")) > MAX_ARGUMENT_BYTES:
             raise ValueError(f"the value of {name} is over {MAX_ARGUMENT_BYTES} bytes; use a file")
+
+
+def split_hosts(hosts: Iterable[str]) -> tuple[list[str], list[str]]:
+    """An allow-list as domain names and CIDR ranges. An address is a range of one."""
+    domains, ranges = [], []
+    for host in hosts:
+        try:
+            ranges.append(str(ipaddress.ip_network(host.strip("[]"), strict=False)))
+        except ValueError:
+            if not re.fullmatch(r"[\w*.-]+", host):
+                raise ConfigError(
+                    f"{host!r} is not a domain, an address or a CIDR range: "
+                    "leave out scheme, port and path."
+                ) from None
+            domains.append(host.lower())
+    return domains, ranges
 
 
 class Options(BaseModel):

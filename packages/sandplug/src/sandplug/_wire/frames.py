@@ -71,7 +71,7 @@ def find_frame(output: bytes, token: str) -> Frame:
         if header[1] is None:
             return Frame(page, raw=True, total=len(page))
         page = page.replace(b"\r", b"")
-        if len(page) == int(header[1]):
+        if len(page) == int(header[1]) > 0:
             return Frame(page, b"text" in header[0], int(header[2] or header[1]), header[3] or b"")
     _check_tools(output[-2000:].decode(errors="replace"))
     if header or closing in output:

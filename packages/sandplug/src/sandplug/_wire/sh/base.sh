@@ -31,7 +31,10 @@ is_plain() {
 }
 
 # The markers are put together here, so a transport that echoes the command shows none.
-frame() { printf '\n<%s %s\n%s\n%s>\n' "$token" "$1" "$2" "$token"; }
+frame() {
+  [ "$2" ] || base64 </dev/null 2>&1 # No body is empty, so let it say what is wrong.
+  printf '\n<%s %s\n%s\n%s>\n' "$token" "$1" "$2" "$token"
+}
 
 # Replies with what a command prints. The frame states its length, in base64 characters.
 reply() {

@@ -7,14 +7,14 @@ payload() {
   esac
 }
 
-# Saves the payload as $1. One that came inside the command cannot have been cut short.
+# Saves the payload as $1.
 receive() {
   case $source in
+    =) true >"$1" || exit ;;
     # When printf fails it may not say why, so cat gets a try.
     +*) { payload >"$1"; } 2>/dev/null || payload | cat >"$1" || exit ;;
-    =*) payload >"$1" || exit ;;
     *)
-      payload >"$1" || exit
+      payload | cat >"$1" || exit # BusyBox's base64 would not report a full disk.
       [ "$(wc -c <"$1")" -eq "$length" ] || fail EPROTO
       ;;
   esac

@@ -9,8 +9,12 @@ clean_up() { [ -z "$held$draft$backup" ] || rm -f "$draft" "$backup" "$held"; }
 follow_link() {
   [ -L "$path" ] || return 0
   [ -e "$path" ] || check_parents
-  path=$(readlink -f "$path" && echo .) || fail ENOENT
-  path=${path%??}
+  # Step by step: BusyBox's readlink -f resolves a dangling link from the wrong folder.
+  while [ -L "$path" ]; do
+    target=$(readlink "$path" && echo .) || fail ENOENT
+    target=${target%??}
+    case $target in /*) path=$target ;; *) path=${path%/*}/$target ;; esac
+  done
 }
 
 describe() {

@@ -8,8 +8,7 @@ launch_job() {
   enter "$1"
   open_state || fail ENOSTATE
   job=$state/$name
-  mkdir -p "$job" || fail ENOSTATE
-  (receive "$job/script") || { rm -rf "$job" && fail ENOSTATE; }
+  { mkdir -p "$job" && (receive "$job/script"); } || move_job || fail ENOSTATE
   if [ "$length" -gt "$2" ]; then
     tail -c "+$(($2 + 1))" "$job/script" >"$job/stdin" && truncate -s "$2" "$job/script" || exit
   fi
@@ -21,6 +20,17 @@ launch_job() {
   else
     /bin/sh "$job/script" supervise </dev/null &
   fi
+}
+
+# The disk is full, and this may be the very command that frees it.
+move_job() {
+  for base in /dev/shm /var/tmp /tmp; do
+    spare=$base/.sandplug-spare.$token
+    rm -rf "$job"
+    mkdir -m 700 "$spare" && (receive "$spare/script") && ln -s "$spare" "$job" && return
+    rm -rf "$spare"
+  done
+  return 1
 }
 
 start_job() {

@@ -35,7 +35,11 @@ sweep() {
       floor.*) [ "${entry#*.}" -lt "$floor" ] ;;
       *.*) case " $garbage " in *" ${entry%%.*} "*) ;; *) false ;; esac ;;
       *) [ "$entry" -lt "$floor" ] ;;
-    esac && set -- "$@" "$entry"
+    esac || continue
+    set -- "$@" "$entry"
+    [ ! -L "$entry" ] || case $(readlink "$entry") in
+      /*/.sandplug-spare.*) set -- "$@" "$(readlink "$entry")" ;;
+    esac
   done
   rm -rf "$@"
   [ "$thorough" ] || return 0

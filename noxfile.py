@@ -1,0 +1,135 @@
+"""`nox` runs all that decides whether a change lands. `nox -l` lists the longer sessions too."""
+
+import os
+import re
+import shutil
+import tempfile
+from pathlib import Path
+
+import nox
+
+nox.options.default_venv_backend = "uv|virtualenv"
+nox.options.error_on_missing_interpreters = True
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Uncached, some SDKs take 20 s to import.
+
+PROJECT = nox.project.load_toml("pyproject.toml")
+PROVIDERS = sorted(path.parent for path in Path("packages").glob("*/pyproject.toml"))
+SCRIPTS = "packages/sandplug/src/sandplug/_wire/sh"
+PINNED = ("-c", "constraints.txt")
+# Most tests wait for processes, so there are more workers than cores.
+PARALLEL = ("-n", str(min((os.cpu_count() or 1) + 2, 8)), "--dist", "loadscope")
+
+
+def pythons():
+    """The interpreters on PATH and under pyenv, by minor version."""
+    found = {minor: path for minor in range(11, 20) if (path := shutil.which(f"python3.{minor}"))}
+    found = {minor: path for minor, path in found.items() if "shims" not in path}
+    versions = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"), "versions")
+    for path in versions.glob("3.*/bin/python3"):
+        if release := re.fullmatch(r"3\.(\d+)\.\d+", path.parts[-3]):
+            found[int(release[1])] = str(path)
+    return found
+
+
+OLDEST = pythons().get(11)
+NEWEST = pythons()[max(pythons())] if pythons() else None
+
+
+def group(*names):
+    return nox.project.dependency_groups(PROJECT, *names)
+
+
+def everything():
+    """Every package with all of its extras, as arguments for an installer."""
+    for folder in (Path(), *PROVIDERS, Path("examples/sandplug-example")):
+        extras = nox.project.load_toml(folder / "pyproject.toml")["project"]
+        yield f"-e./{folder}[{','.join(extras.get('optional-dependencies', ()))}]".removesuffix(
+            "[]"
+        )
+
+
+def install_all(session, *groups):
+    session.install(*PINNED, *everything(), *group("test", "frameworks", *groups))
+
+
+@nox.session
+def lint(session):
+    """ruff on all code, and shellcheck on the scripts."""
+    session.install(*PINNED, "ruff")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("shellcheck", ".ci/run", *Path(SCRIPTS).glob("*.sh"), external=True)
+
+
+@nox.session(python=OLDEST)
+def types(session):
+    """mypy, strict, on the source."""
+    install_all(session, "lint")
+    session.run("mypy", *Path().glob("packages/*/src"), "examples/sandplug-example")
+
+
+@nox.session
+def docs(session):
+    """Build the manual, strictly."""
+    session.install(*PINNED, "-e.[testing]", *group("docs"))
+    session.run("mkdocs", "build", "--strict")
+
+
+@nox.session(python=OLDEST)
+def package(session):
+    """Install from wheels and from git into clean environments, and run outside the checkout."""
+    session.install(*PINNED, "uv")
+    with tempfile.TemporaryDirectory() as scratch:
+        session.run("python", "tests/check_packages.py", scratch)
+
+
+@nox.session(python=NEWEST)
+def newest(session):
+    """The core on the newest Python that is installed."""
+    session.install(*PINNED, "-e.[testing]", *group("test"))
+    chosen = ["tests/core", "tests/local", "tests/kit/test_contract.py::TestLocal"]
+    session.run("pytest", *PARALLEL, *(session.posargs or ["-m", "not slow and not long", *chosen]))
+
+
+@nox.session(python=OLDEST)
+def tests(session):
+    """Every provider's contract, the frameworks' suites, and the examples in the manual."""
+    install_all(session)
+    session.run("pytest", *PARALLEL, *session.posargs)
+
+
+@nox.session(python=OLDEST, default=False)
+def slow(session):
+    """The soak run and the huge files."""
+    session.install(*PINNED, "-e.[testing]", *group("test"))
+    session.run("pytest", "-m", "slow", *(session.posargs or ["tests/core", "tests/lifecycle"]))
+
+
+@nox.session(python=OLDEST, default=False)
+def bench(session):
+    """Measure beside the peers. With `-- --write`, update the manual's performance page."""
+    install_all(session)
+    session.run("python", "-m", "tests.benchmarks", *session.posargs)
+
+
+@nox.session(python=OLDEST, default=False)
+def pin(session):
+    """Write constraints.txt anew, from the latest releases."""
+    session.install("uv")
+    wanted = [*everything(), *group(*PROJECT["dependency-groups"]), "nox", "uv"]
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "wanted.txt").write_text("\n".join(wanted))
+        compiled = session.run(
+            *(
+                "uv",
+                "pip",
+                "compile",
+                "-q",
+                "--no-header",
+                "--no-annotate",
+                f"{scratch}/wanted.txt",
+            ),
+            silent=True,
+        )
+    pins = re.findall(r"^[\w.-]+==\S+$", compiled, re.M)
+    Path("constraints.txt").write_text("# Written by `nox -s pin`.\n" + "\n".join(pins) + "\n")

@@ -1,0 +1,75 @@
+import os
+import sys
+
+import pytest
+
+from sandplug import UnsupportedError, create_sandbox, list_sandboxes, open_sandbox
+from tests.support.backends import tool
+
+
+@pytest.fixture
+def programs(tmp_path, monkeypatch, public_folder):
+    folder = public_folder / tmp_path.name
+    folder.mkdir()
+
+    def offer(**scripts):
+        for name, script in scripts.items():
+            (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+            (folder / name).chmod(0o755)
+        monkeypatch.setenv("PATH", str(folder))
+
+    return offer
+
+
+REFUSING = "echo 'setting up uid map: Permission denied' >&2; exit 1"
+
+
+def test_with_no_engine_the_refusal_says_what_to_install(programs):
+    programs()
+    with pytest.raises(UnsupportedError, match="Install bubblewrap or util-linux"):
+        open_sandbox("local")
+
+
+def test_restricted_namespaces_give_the_cause_and_the_remedy_and_leave_nothing(
+    programs, private_state
+):
+    folder = f"{private_state}/sandplug-{os.geteuid()}/local"
+    list_sandboxes("local")
+    before = os.listdir(folder)
+    programs(bwrap=REFUSING, unshare=REFUSING)
+    with pytest.raises(UnsupportedError, match="uid map: Permission denied.*apparmor_restrict"):
+        open_sandbox("local")
+    assert os.listdir(folder) == before
+
+
+def test_unshare_serves_when_bubblewrap_fails_unless_that_was_named(programs):
+    programs(bwrap=REFUSING, unshare=f'exec {tool("unshare")} "$@"')
+    with create_sandbox("local") as sandbox:
+        assert sandbox.execute("hostname").output == "sandbox\n"
+    with pytest.raises(UnsupportedError):
+        open_sandbox("local?engine=bwrap")
+
+
+def test_another_system_is_refused_and_never_given_the_host(monkeypatch):
+    open_sandbox("host").close()
+    monkeypatch.setattr(sys, "platform", "darwin")
+    with pytest.raises(UnsupportedError, match="needs Linux.*docker"):
+        open_sandbox()
+
+
+def test_roots_sandboxes_run_as_users_of_their_own(private_state):
+    with create_sandbox("local") as first, create_sandbox("local") as second:
+        folder = f"{private_state}/sandplug-{os.geteuid()}/local"
+        for sandbox in (first, second):
+            sandbox.write("file", "")
+        owners = {os.stat(f"{folder}/{each.id}/workspace/file").st_uid for each in (first, second)}
+    assert 0 not in owners
+    assert len(owners) == (1 if os.geteuid() else 2)
+
+
+def test_host_works_in_a_scratch_folder_that_goes_with_all_its_processes():
+    with create_sandbox("host") as sandbox:
+        pid = int(sandbox.execute("touch file; (setsid env -i sleep 600 & echo $!)").output)
+        assert os.listdir(sandbox.workdir) == ["file"]
+    assert not os.path.exists(sandbox.workdir)
+    assert not os.path.exists(f"/proc/{pid}")
