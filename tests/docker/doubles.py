@@ -86,7 +86,7 @@ class Proxy(socketserver.ThreadingTCPServer):
 
 
 class Registry(ThreadingHTTPServer):
-    """Serves one image as `public` and, for `LOGIN` only, as `private`."""
+    """Serves one image under any name. While `is_private`, it asks for `LOGIN`."""
 
     HOST = "127.0.0.1:5000"
     LOGIN = base64.b64encode(b"agent:pass:word").decode()
@@ -94,7 +94,7 @@ class Registry(ThreadingHTTPServer):
 
     def __init__(self, layer):
         super().__init__(("127.0.0.1", 5000), _RegistryHandler)
-        self.requests, self.blobs = [], {}
+        self.requests, self.blobs, self.is_private = [], {}, False
         config = {
             "architecture": {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()],
             "os": "linux",
@@ -118,7 +118,7 @@ class Registry(ThreadingHTTPServer):
     def answer(self, path, authorization):
         self.requests.append(path)
         name = path.rpartition("/")[2]
-        if authorization != f"Basic {self.LOGIN}" and not path.startswith("/v2/public/"):
+        if self.is_private and authorization != f"Basic {self.LOGIN}":
             return 401, _error("UNAUTHORIZED", "authentication required"), "application/json"
         if "/manifests/" in path and name in ("latest", "1", self.digest):
             return 200, self.manifest, self._MANIFEST
@@ -135,7 +135,8 @@ class _RegistryHandler(BaseHTTPRequestHandler):
     def do_GET(self):
         status, body, kind = self.server.answer(self.path, self.headers["Authorization"])
         self.send_response(status)
-        self.send_header("WWW-Authenticate", 'Basic realm="tests"')
+        if status == 401:
+            self.send_header("WWW-Authenticate", 'Basic realm="tests"')
         self.send_header("Content-Type", kind)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()

@@ -1,5 +1,6 @@
 """What a container is given, and what it is denied."""
 
+import json
 import re
 import shutil
 import socket
@@ -61,7 +62,9 @@ def test_limits_reach_the_kernel(engine):
 
 def test_the_images_user_and_folder_are_used_but_not_its_programs_or_labels(engine, tmp_path):
     changes = ("USER agent", "WORKDIR /srv/app", 'ENTRYPOINT ["false"]', "LABEL maker=x")
-    engine.import_image("localhost/app", make_image_root(tmp_path), changes)
+    (make_image_root(tmp_path) / "srv/app").mkdir(parents=True)
+    shutil.chown(tmp_path / "srv/app", 1000)
+    engine.import_image("localhost/app", tmp_path, changes)
     large = b"\xff\0" * 3 * 2**20
     with create_sandbox("docker", image="localhost/app", labels={"team": "a"}) as sb:
         sb.write("large", large)
@@ -87,11 +90,32 @@ def test_a_snapshot_keeps_the_user_and_is_not_deleted_from_under_a_sandbox(engin
     assert not list_snapshots("docker")
 
 
+def test_a_snapshot_goes_only_with_the_image_that_it_came_from(engine, sandbox, tmp_path):
+    engine.import_image("localhost/other", tmp_path)
+    snapshot = sandbox.snapshot()
+    with pytest.raises(ConfigError, match="not made from localhost/other"):
+        open_sandbox("docker", image="localhost/other", snapshot=snapshot)
+    delete_snapshot("docker", snapshot)
+
+
 def test_an_ordinary_image_is_no_snapshot(engine):
     delete_snapshot("docker", IMAGE)
     assert engine.api("GET", f"/images/{IMAGE}/json")[0] == 200
     with pytest.raises(ConfigError, match="no snapshot"):
         open_sandbox("docker", snapshot=IMAGE)
+
+
+def test_the_stored_name_and_record_keep_their_form(engine, sandbox):
+    found = engine.api("GET", f"/containers/{sandbox.id}/json")[1]
+    labels = found["Config"]["Labels"]
+    assert found["Name"] == f"/{labels['sandplug-mark']}.3600"
+    assert json.loads(labels["sandplug-docker"]) == {
+        "version": 1,
+        "user": "0",
+        "workdir": "/workspace",
+        "runtime": "runc",
+        "labels": ["sandplug", "sandplug-mark"],
+    }
 
 
 def test_other_containers_are_never_listed_or_attached_to(engine, sandbox):
@@ -117,7 +141,7 @@ def test_other_containers_are_never_listed_or_attached_to(engine, sandbox):
         ({"user": "a\nRUN b"}, "name or number"),
         ({"image": "Ubuntu"}, "lower case"),
         ({"image": "a/../../containers"}, "NAME"),
-        ({"image": IMAGE, "snapshot": "1"}, "image or snapshot"),
+        ({"host": "unix:///a", "context": "b"}, "its own address"),
         ({"memory": "2m"}, "16MiB"),
         ({"cap_add": "all"}, "each capability"),
         ({"network": "example.com"}, "on or off"),

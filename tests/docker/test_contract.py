@@ -5,5 +5,6 @@ from sandplug.testing import ProviderContract
 
 class TestDocker(ProviderContract):
     @pytest.fixture(scope="class")
-    def sandbox_spec(self, engine):
+    @classmethod
+    def sandbox_spec(cls, engine):
         return engine.spec

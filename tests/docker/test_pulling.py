@@ -21,6 +21,7 @@ def registry(engine):
 @pytest.fixture
 def configure(engine, registry, tmp_path, monkeypatch):
     monkeypatch.setenv("DOCKER_CONFIG", str(tmp_path))
+    monkeypatch.setattr(registry, "is_private", True)
     yield lambda **config: (tmp_path / "config.json").write_text(json.dumps(config))
     engine.api("DELETE", f"/images/{PRIVATE}")
 

@@ -68,12 +68,20 @@ def test_a_sandbox_that_can_start_no_process_still_ends(engine, tmp_path):
         eventually(lambda: sb.id not in engine.containers())
 
 
+def test_a_paused_sandbox_says_so_and_keeps_its_timer(sandbox):
+    before = timers(sandbox)
+    sandbox.pause()
+    for call in (lambda: sandbox.execute("true"), lambda: sandbox.extend(5)):
+        with pytest.raises(ProviderError, match="paused. Call resume"):
+            call()
+    sandbox.resume()
+    assert timers(sandbox) == before
+
+
 @pytest.mark.parametrize("look", ["list", "attach", "resume"])
 def test_time_runs_on_in_a_pause_and_the_next_look_removes_the_container(engine, look):
     with create_sandbox(engine.spec) as sb:
         sb.pause()
-        with pytest.raises(ProviderError, match="paused. Call resume"):
-            sb.execute("true")
         # The name holds the lifetime, so this stands in for an hour's wait.
         name = engine.api("GET", f"/containers/{sb.id}/json")[1]["Name"].strip("/")
         engine.api("POST", f"/containers/{sb.id}/rename?name={name.removesuffix('.3600')}.0")

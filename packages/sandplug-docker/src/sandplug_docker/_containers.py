@@ -37,7 +37,7 @@ class Record:
     labels: list[str]
 
     def as_label(self) -> dict[str, str]:
-        return {RECORD_LABEL: json.dumps(asdict(self))}
+        return {RECORD_LABEL: json.dumps({"version": 1, **asdict(self)})}
 
 
 @dataclass(frozen=True)
@@ -119,6 +119,8 @@ def _recognise(
         return None
     try:
         stored = json.loads(labels[RECORD_LABEL])
+        if stored["version"] != 1:
+            return None
         record = Record(stored["user"], stored["workdir"], stored["runtime"], stored["labels"])
         asked = {name: labels[name] for name in record.labels}
     except (ValueError, LookupError, TypeError):

@@ -40,11 +40,16 @@ def obtain(engine: Engine, name: str) -> dict[str, Any]:
     return image
 
 
-def find_snapshot(engine: Engine, snapshot_id: str) -> dict[str, Any]:
+def find_snapshot(engine: Engine, snapshot_id: str, base: str | None) -> dict[str, Any]:
+    """`base` is an image that was asked for as well, which the snapshot must not contradict."""
     name = f"{_SNAPSHOTS}:{snapshot_id}"
-    if _SNAPSHOT_ID.fullmatch(snapshot_id) and (image := _describe(engine, name)):
-        return image
-    raise ConfigError(f"This engine has no snapshot {snapshot_id!r}. list_snapshots shows them.")
+    if not (_SNAPSHOT_ID.fullmatch(snapshot_id) and (image := _describe(engine, name))):
+        raise ConfigError(f"This engine has no snapshot {snapshot_id!r}. See list_snapshots.")
+    if base and (described := _describe(engine, base)):
+        layers = described["RootFS"]["Layers"]
+        if image["RootFS"]["Layers"][: len(layers)] != layers:
+            raise ConfigError(f"Snapshot {snapshot_id} was not made from {base}. Drop the image.")
+    return image
 
 
 def commit(engine: Engine, container: str, user: str) -> str:

@@ -20,7 +20,8 @@ def start_container(engine: Engine, options: DockerOptions, launch: Launch) -> s
     """Returns the id. If this fails, no container is left."""
     runtime = _choose_runtime(engine.call("GET", "/info"), options.runtime)
     if options.snapshot:
-        image = _images.find_snapshot(engine, options.snapshot)
+        base = options.image if "image" in options.model_fields_set else None
+        image = _images.find_snapshot(engine, options.snapshot, base)
     else:
         image = _images.obtain(engine, options.image or DEFAULT_IMAGE)
     config = image.get("Config") or {}
@@ -30,7 +31,7 @@ def start_container(engine: Engine, options: DockerOptions, launch: Launch) -> s
         runtime=runtime,
         labels=[*launch.labels],
     )
-    spec = _specify(options, image["Id"], {**launch.labels, **record.as_label()})
+    spec = _specify(options, image["Id"], launch, record)
     name = _containers.name_for(launch.mark, options.ttl)
     try:
         container: str = _create(engine, name, spec)[:12]
@@ -59,14 +60,18 @@ def _choose_runtime(info: dict[str, Any], asked: str | None) -> str:
     return asked or default
 
 
-def _specify(options: DockerOptions, image_id: str, labels: dict[str, str]) -> dict[str, Any]:
+def _specify(
+    options: DockerOptions, image_id: str, launch: Launch, record: Record
+) -> dict[str, Any]:
     ports = [f"{port}/tcp" for port in options.ports] if options.network else []
+    # As the container's own user is not root, Docker gives root its capabilities only as new ones.
+    gains = options.cap_add and record.user.partition(":")[0] in ("0", "root")
     return {
         "Image": image_id,
         "Entrypoint": _scripts.argv("timer"),
         "Cmd": [_scripts.seconds(options.ttl)],
         "User": _scripts.TIMER_USER,
-        "Labels": labels,
+        "Labels": {**launch.labels, **record.as_label()},
         "StopSignal": "SIGKILL",
         "Healthcheck": {"Test": ["NONE"]},
         "ExposedPorts": {port: {} for port in ports},
@@ -75,7 +80,7 @@ def _specify(options: DockerOptions, image_id: str, labels: dict[str, str]) -> d
             "AutoRemove": True,
             "CapDrop": ["ALL"],
             "CapAdd": options.cap_add,
-            "SecurityOpt": ["no-new-privileges"],
+            "SecurityOpt": [] if gains else ["no-new-privileges"],
             "NetworkMode": "bridge" if options.network else "none",
             "PortBindings": {port: [{"HostIp": "127.0.0.1", "HostPort": ""}] for port in ports},
             "NanoCpus": round((options.cpu or 0) * 100) * 10**7,

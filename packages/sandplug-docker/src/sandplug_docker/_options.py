@@ -80,8 +80,6 @@ class DockerOptions(Options):
 
     @model_validator(mode="after")
     def _no_contradiction(self) -> Self:
-        if self.snapshot and "image" in self.model_fields_set:
-            raise ValueError("a snapshot holds its own image, so give image or snapshot")
         if self.context and (self.host or self.cert_path):
             raise ValueError("a context holds its own address, so drop host and cert_path")
         return self
