@@ -33,9 +33,8 @@ def sandbox(outer):
 
 
 def fill(outer, leaving=0):
-    full = outer.execute(
-        f"cd /dev/shm/work; cat /dev/zero >filler; truncate -s $(($(stat -c %s filler) - {leaving})) filler"
-    )
+    shrink = f"truncate -s $(($(stat -c %s filler) - {leaving})) filler"
+    full = outer.execute(f"cd /dev/shm/work; cat /dev/zero >filler; {shrink}")
     assert "No space left" in full.output
 
 

@@ -52,7 +52,7 @@ def test_a_command_has_no_privilege_and_cannot_gain_any(inside):
 
 def test_files_processes_and_loopback_last_between_calls(inside):
     results = inside(
-        "pwd; touch a ~/b /tmp/c /var/tmp/d /dev/shm/e; python3 -m http.server 8123 >/dev/null 2>&1 &",
+        "pwd; touch a ~/b /tmp/c /var/tmp/d /dev/shm/e; python3 -m http.server 8123 &",
         "ls a ~/b /tmp/c /var/tmp/d /dev/shm/e | wc -l",
         f"until {CONNECT.format(8123)} 2>/dev/null; do sleep 0.1; done; echo up",
         "echo a | awk '{print}' >/dev/stderr; python3 -c 'import os; os.openpty()'",
@@ -119,8 +119,9 @@ def test_with_the_network_on_names_resolve_and_tls_is_verified(inside, tmp_path)
     with context.wrap_socket(socket.create_server(("127.0.0.1", 0)), server_side=True) as listener:
         threading.Thread(target=serve, daemon=True).start()
         handshake = (
-            "python3 -c 'import socket, ssl; ssl.create_default_context().wrap_socket(socket."
-            f'create_connection(("localhost", {listener.getsockname()[1]})), server_hostname="localhost")\''
+            "python3 -c 'import socket, ssl; ssl.create_default_context().wrap_socket("
+            f'socket.create_connection(("localhost", {listener.getsockname()[1]})), '
+            'server_hostname="localhost")\''
         )
         resolver, authorities, unknown, trusted = inside(
             "cat /etc/resolv.conf",

@@ -10,7 +10,7 @@ path=$folder/
 next_field() { printf '\n%s\n' "$token"; }
 
 has_kernel() {
-  read -r pid <"$folder/pid" && grep -qF "$folder" "/proc/$pid/cmdline"
+  read -r pid <"$folder/pid" && grep -q "sandplug-code.$name" "/proc/$pid/cmdline"
 } 2>/dev/null
 
 # Fields: what happened, stdout, stderr, the error, then a name and content for each file.

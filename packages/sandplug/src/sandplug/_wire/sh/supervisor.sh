@@ -90,7 +90,7 @@ collect() {
     tally=${tally%% records in*} # Such as "0+16": whole and partial reads. Fewer means the end.
     [ "$((${tally##*[!0-9+]}))" = 16 ] || return 0
     if has exit.*; then
-      grep -qF "$mark" "$segment" && discard
+      grep -q "$mark" "$segment" && discard
       continue
     fi
     size=$(wc -c <"$segment") || break
@@ -163,7 +163,8 @@ stop() {
 
 # Those that carry the marker, and all that share a session with one or descend from one.
 relatives() {
-  marked=$(grep -lF "SANDPLUG_JOB=$marker" /proc/[0-9]*/environ | tr -c 0-9 ' ')
+  # Not -F, with which BusyBox stops at the first NUL.
+  marked=$(grep -l "SANDPLUG_JOB=$marker" /proc/[0-9]*/environ | tr -c 0-9 ' ')
   cat /proc/[0-9]*/stat | awk -v seeds="$leader $marked" -v known="$victims" '
     { pid = $1; sub(/.*\) /, ""); parent[pid] = $2; session[pid] = $4 }
     END {

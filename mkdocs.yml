@@ -1,0 +1,44 @@
+site_name: sandplug
+site_description: One way for AI agents to run commands and work on files in any sandbox
+theme:
+  name: material
+  font: false
+  features: [content.code.copy, navigation.sections]
+exclude_docs: "*.py"
+validation:
+  anchors: warn
+  omitted_files: warn
+markdown_extensions:
+  - pymdownx.superfences
+  - toc: { permalink: true }
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            # The twins are made at import, so their signatures are not in the source.
+            force_inspection: true
+            filters: ["!^_"]
+            heading_level: 3
+            members_order: source
+            show_root_toc_entry: false
+            show_signature_annotations: true
+            show_source: false
+            docstring_options: { warnings: false }
+nav:
+  - index.md
+  - Guide: [config.md, commands.md, files.md, lifecycle.md, sessions.md, cli.md, security.md]
+  - Providers:
+      - providers/index.md
+      - providers/local.md
+      - providers/docker.md
+      - providers/modal.md
+      - providers/daytona.md
+      - providers/vertex.md
+      - providers/agentkit.md
+      - providers/runloop.md
+      - providers/langsmith.md
+  - Agents: [frameworks.md, tools.md, delegation.md]
+  - Extending: [testing.md, writing-a-provider.md]
+  - Reference: [api.md, architecture.md, formats.md, performance.md]
