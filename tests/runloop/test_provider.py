@@ -69,6 +69,14 @@ def test_a_command_may_outlast_many_waits(emulator, shared, monkeypatch):
     assert emulator.faults.count("wait_for_status") > 1
 
 
+@pytest.mark.parametrize("status", [400, 404, None])
+def test_a_failed_wait_does_not_pass_for_a_refusal(emulator, shared, monkeypatch, status):
+    monkeypatch.setattr(emulator, "longest_hold", 0)
+    fault = emulator.faults.add(Fault("wait_for_status", status=status))
+    assert shared.execute(f"sleep 0.2; echo x >>{status}.log; cat {status}.log").output == "x\n"
+    assert fault.times == 0
+
+
 def test_a_request_past_its_deadline_is_killed(emulator, shared, connection):
     with pytest.raises(TimeoutError):
         connection.run(Request(command="sleep 4321", timeout=1))

@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from sandplug import Endpoint, ProviderError, SandboxGoneError
+from sandplug import Endpoint, ProviderError, SandboxError, SandboxGoneError
 from sandplug.provider import (
     Capabilities,
     Connection,
@@ -47,11 +47,19 @@ class Devbox(Connection):
         self._api = client.devboxes
 
     def run(self, request: Request) -> Reply:
+        deadline = time.monotonic() + request.timeout
         with self._explained():
-            execution = self._execute(request)
-            output = execution.stdout or ""
-            if execution.stdout_truncated:
-                output = self._streamed(execution, request.timeout)
+            execution = self._api.execute(
+                self.id,
+                command=_IN_ONE_LINE.format(request.command),
+                optimistic_timeout=_hold(deadline),
+                timeout=_hold(deadline) + self.limits.latency_seconds,
+            )
+        try:
+            with translating(translate):
+                output = self._output(self._finished(execution, deadline), request.timeout)
+        except SandboxError as error:  # It has started, so this must not pass for a refusal.
+            raise ProviderError(str(error), retryable=True) from error
         return Reply(output.replace("~", "\n"))
 
     def put_file(self, path: str, data: bytes) -> None:
@@ -113,40 +121,31 @@ class Devbox(Connection):
             return Endpoint(url)
         return Endpoint(url, {"X-Runloop-Tunnel-Authorization": f"Bearer {tunnel.auth_token}"})
 
-    def _execute(self, request: Request) -> Execution:
+    def _finished(self, execution: Execution, deadline: float) -> Execution:
         """Runloop has no deadline for a command, and the SDK's wait ends at 120 s with no kill."""
         from runloop_api_client import APIStatusError
 
-        deadline = time.monotonic() + request.timeout
-
-        def hold() -> int:
-            return max(min(int(deadline - time.monotonic()), _LONGEST_HOLD), 1)
-
-        execution = self._api.execute(
-            self.id,
-            command=_IN_ONE_LINE.format(request.command),
-            optimistic_timeout=hold(),
-            timeout=hold() + self.limits.latency_seconds,
-        )
+        execution_id = execution.execution_id
         while execution.status != "completed":
             if time.monotonic() >= deadline:
-                kill = self._api.executions.kill
-                kill(execution.execution_id, devbox_id=self.id, kill_process_group=True)
-                raise TimeoutError(f"it was stopped after {request.timeout:.0f} s")
+                self._api.executions.kill(execution_id, devbox_id=self.id, kill_process_group=True)
+                raise TimeoutError("it was stopped at its deadline")
             try:
                 execution = self._api.wait_for_command(
-                    execution.execution_id,
+                    execution_id,
                     devbox_id=self.id,
                     statuses=["completed"],
-                    timeout_seconds=hold(),
-                    timeout=hold() + self.limits.latency_seconds,
+                    timeout_seconds=_hold(deadline),
+                    timeout=_hold(deadline) + self.limits.latency_seconds,
                 )
             except APIStatusError as error:
                 if error.status_code != 408:  # Which means "not yet".
                     raise
         return execution
 
-    def _streamed(self, execution: Execution, timeout: float) -> str:
+    def _output(self, execution: Execution, timeout: float) -> str:
+        if not execution.stdout_truncated:
+            return execution.stdout or ""
         # The raw form, because the other one reconnects for ever and may repeat a chunk.
         updates = self._api.executions.with_raw_response.stream_stdout_updates
         with updates(execution.execution_id, devbox_id=self.id, timeout=timeout).parse() as stream:
@@ -191,6 +190,10 @@ class Devbox(Connection):
             # A conflict is a race with another change, or with the end of the boot.
             conflict = getattr(error.__cause__, "status_code", None) == 409
             raise ProviderError(str(error), retryable=conflict or status != "running") from error
+
+
+def _hold(deadline: float) -> int:
+    return max(min(int(deadline - time.monotonic()), _LONGEST_HOLD), 1)
 
 
 def _living(view: DevboxView) -> DevboxView:
