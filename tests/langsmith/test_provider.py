@@ -70,6 +70,14 @@ def test_a_long_reply_is_acknowledged_as_it_comes(emulator, shared, monkeypatch)
     assert (fault.times, emulator.faults.count("/start$")) == (0, 1)
 
 
+@pytest.mark.parametrize("status", [400, 404])
+def test_a_failed_resume_does_not_pass_for_a_refusal(emulator, shared, monkeypatch, status):
+    monkeypatch.setattr(emulator, "unacknowledged_bytes", 50_000)
+    fault = emulator.faults.add(Fault("/resume$", status=status))
+    assert shared.execute(f"echo x >>{status}.log; seq 20000").output.endswith("\n20000\n")
+    assert (fault.times, shared.read_bytes(f"{status}.log")) == (0, b"x\n")
+
+
 def test_a_request_past_its_deadline_is_stopped(provider, shared):
     with pytest.raises(ProviderError, match="timed out") as caught:
         provider.attach(shared.id).run(Request(command="sleep 600", timeout=0.1))
@@ -134,8 +142,9 @@ def test_a_download_stops_at_its_limit(provider, shared, data):
 @pytest.mark.parametrize(
     ("query", "expected"),
     [
-        ("", {"idle_ttl_seconds": 3600, "delete_after_stop_seconds": 3600, "persistent": True}),
-        ("ttl=1&retention=61", {"idle_ttl_seconds": 60, "delete_after_stop_seconds": 120}),
+        ("", {"idle_ttl_seconds": 3600, "delete_after_stop_seconds": 60, "persistent": True}),
+        ("ttl=90&retention=121", {"idle_ttl_seconds": 120, "delete_after_stop_seconds": 180}),
+        ("network=off", {"proxy_config": {"access_control": {"allow_list": ["sandplug.invalid"]}}}),
         ("cpu=0.5&memory=512m", {"vcpus": 1, "mem_bytes": 2 * GIB}),
         ("cpu=1&memory=13g", {"vcpus": 3, "mem_bytes": 13 * GIB}),
         ("cpu=32&disk=20g", {"vcpus": 32, "mem_bytes": 64 * GIB, "fs_capacity_bytes": 20 * GIB}),
@@ -158,7 +167,7 @@ def test_options_reach_the_service(emulator, query, expected):
 @pytest.mark.parametrize(
     ("query", "cause"),
     [
-        ("network=off", "HTTPS only"),
+        ("ttl=59", "ttl.*60"),
         ("image=a&snapshot=b", "only one"),
         ("memory=65g", "64GiB"),
         ("cpu=33", "cpu=32"),
@@ -178,7 +187,7 @@ def test_a_missing_snapshot_is_named():
 
 
 def test_an_idle_sandbox_stops_and_a_command_wakes_it(emulator):
-    with create_sandbox("langsmith?ttl=1h") as sandbox:
+    with create_sandbox("langsmith?ttl=1h&retention=1d") as sandbox:
         for _ in range(2):
             sandbox.write("note", "kept")
             emulator.boxes.leave_idle(sandbox.id, 40 * 60)
@@ -186,6 +195,15 @@ def test_an_idle_sandbox_stops_and_a_command_wakes_it(emulator):
         emulator.boxes.leave_idle(sandbox.id, 40 * 60)
         assert state_of(sandbox) == "paused"
         assert sandbox.execute("cat note").output == "kept"
+
+
+def test_a_paused_sandbox_lasts_for_its_ttl(emulator):
+    with create_sandbox("langsmith?ttl=1h") as sandbox:
+        sandbox.pause()
+        emulator.boxes.leave_idle(sandbox.id, 50 * 60)
+        assert state_of(sandbox) == "paused"
+        emulator.boxes.leave_idle(sandbox.id, 11 * 60)
+        assert state_of(sandbox) is None
 
 
 def test_a_forgotten_sandbox_is_deleted(emulator):

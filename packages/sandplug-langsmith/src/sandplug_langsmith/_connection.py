@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import TYPE_CHECKING
 
-from sandplug import Endpoint, ProviderError, SandboxGoneError
+from sandplug import Endpoint, ProviderError, SandboxError, SandboxGoneError
 from sandplug.provider import Connection, Limits, Reply, Request, translating, wait_until
 
 from . import _snapshots
 from ._errors import status_of, translate
 
 if TYPE_CHECKING:
-    from langsmith.sandbox import Sandbox, Sandboxes
+    from langsmith.sandbox import CommandHandle, Sandbox, Sandboxes
 
 ASLEEP = ("stopped", "failed")  # Both can be started, and both exist until they are deleted.
 _CHANGE_SECONDS = 600
@@ -33,25 +33,21 @@ class Box(Connection):
         self._client = client
 
     def run(self, request: Request) -> Reply:
-        chunks, size = [], 0
         with self._explained():
             box = self.native if self.native.dataplane_url else self._look()
             # The sandbox keeps each reply for `ttl_seconds`, in case a broken stream resumes.
-            with box.run(
+            command = box.run(
                 request.command,
                 shell="/bin/sh",
                 timeout=math.ceil(request.timeout),
                 ttl_seconds=60,
                 wait=False,
-            ) as command:
-                for chunk in command:
-                    chunks.append(chunk)
-                    if (size := size + len(chunk.data)) > self.limits.reply_bytes:
-                        command.kill()
-                        break
-        # Standard error goes first, so that none of it lands inside the core's frame.
-        chunks.sort(key=lambda chunk: chunk.stream == "stdout")
-        return Reply("".join(chunk.data for chunk in chunks))
+            )
+        try:
+            with translating(translate), command:
+                return Reply(_output(command, self.limits.reply_bytes))
+        except SandboxError as error:  # It has started, so this must not pass for a refusal.
+            raise ProviderError(str(error), retryable=True) from error
 
     def put_file(self, path: str, data: bytes) -> None:
         with self._explained():
@@ -72,6 +68,7 @@ class Box(Connection):
             self._client.delete_sandbox(self.id)
 
     def pause(self) -> None:
+        wait_until(self._retain, seconds=60, what=f"an update of {self.id}")
         self._reach("stopped", ("ready",), self._client.stop_sandbox)
 
     def resume(self) -> None:
@@ -89,6 +86,14 @@ class Box(Connection):
             return Endpoint(service.service_url.rstrip("/"), headers, epoch(service.expires_at))
 
         return wait_until(minted, seconds=60, what=f"a URL for {self.id}")
+
+    def _retain(self) -> bool:
+        """A paused sandbox must last for its `ttl`, not just for the minute of an expired one."""
+        box = self._look()
+        if 0 < (box.delete_after_stop_seconds or 0) < (box.idle_ttl_seconds or 0):
+            with self._explained():
+                self._client.update_sandbox(self.id, delete_after_stop_seconds=box.idle_ttl_seconds)
+        return True
 
     def _reach(self, goal: str, starts: tuple[str, ...], change: Callable[[str], object]) -> None:
         """Stopping and starting are refused when repeated, so each follows a look at the status."""
@@ -121,6 +126,18 @@ class Box(Connection):
         except SandboxGoneError as error:
             self._look()
             raise ProviderError(str(error), retryable=True) from error
+
+
+def _output(command: CommandHandle, limit: int) -> str:
+    chunks, size = [], 0
+    for chunk in command:
+        chunks.append(chunk)
+        if (size := size + len(chunk.data)) > limit:
+            command.kill()
+            break
+    # Standard error goes first, so that none of it lands inside the core's frame.
+    chunks.sort(key=lambda chunk: chunk.stream == "stdout")
+    return "".join(chunk.data for chunk in chunks)
 
 
 def _living(box: Sandbox) -> Sandbox:

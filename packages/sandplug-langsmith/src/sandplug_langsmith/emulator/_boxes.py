@@ -30,10 +30,16 @@ _NAME = re.compile(r"[a-z][a-z0-9-]{0,61}[a-z0-9]")
 @dataclass
 class _Box:
     view: View
-    idle_seconds: float
-    retention_seconds: float
     used: float = 0.0
     changing: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    @property
+    def idle_seconds(self) -> int:
+        return self.view["idle_ttl_seconds"] or _NEVER
+
+    @property
+    def retention_seconds(self) -> int:
+        return self.view["delete_after_stop_seconds"] or _NEVER
 
 
 class Boxes:
@@ -71,19 +77,16 @@ class Boxes:
     async def create(self, request: Request) -> View:
         """It has no idempotency key: without a name, a repeat makes a second sandbox."""
         body = await request.json()
-        name = body.get("name") or f"box-{secrets.token_hex(6)}"
-        idle, retention = (
-            body.get("idle_ttl_seconds", 600),
-            body.get("delete_after_stop_seconds", 0),
-        )
-        _check(body, name, idle, retention)
+        defaults = {"idle_ttl_seconds": 600, "delete_after_stop_seconds": 0, "labels": {}}
+        view = _checked({"name": f"box-{secrets.token_hex(6)}", **defaults, **body})
+        name = view["name"]
         reference = body.get("snapshot") or body.get("snapshot_id")
         saved = self._emulator.snapshots.files_of(reference) if reference else None
         if name in self._boxes:
             raise Refusal(409, "Conflict", f"The name {name} is in use")
-        view = {**body, "id": str(uuid.uuid4()), "name": name, "status": "provisioning"}
-        view |= {"created_at": timestamp(time.time()), "labels": body.get("labels", {})}
-        box = self._boxes[name] = _Box(view, idle or _NEVER, retention or _NEVER)
+        view |= {"id": str(uuid.uuid4()), "status": "provisioning"}
+        view["created_at"] = timestamp(time.time())
+        box = self._boxes[name] = _Box(view)
         self.requests[name] = body
         async with box.changing:
             create = self._emulator.machines.create
@@ -102,6 +105,12 @@ class Boxes:
 
     async def retrieve(self, request: Request) -> View:
         return (await self._find(request.path_params["name"])).view
+
+    async def update(self, request: Request) -> View:
+        """It takes effect at the next use or stop."""
+        box = await self._find(request.path_params["name"])
+        box.view |= _checked({**box.view, **await request.json()})
+        return box.view
 
     async def delete(self, request: Request) -> View:
         box = await self._find(request.path_params["name"])
@@ -175,10 +184,11 @@ class Boxes:
         await asyncio.to_thread(machine.extend, max(since + box.retention_seconds - time.time(), 1))
 
 
-def _check(body: View, name: str, idle: int, retention: int) -> None:
-    memory, cores = body.get("mem_bytes"), body.get("vcpus")
+def _checked(view: View) -> View:
+    memory, cores = view.get("mem_bytes"), view.get("vcpus")
+    idle, retention = view["idle_ttl_seconds"], view["delete_after_stop_seconds"]
     rules = {
-        "A name is a DNS label": _NAME.fullmatch(name),
+        "A name is a DNS label": _NAME.fullmatch(view["name"]),
         "Times are multiples of 60": idle % 60 == retention % 60 == 0,
         "vcpus is a whole number": cores is None or isinstance(cores, int),
         "The most memory is 64 GiB": (memory or 4 * _GIB * (cores or 1)) <= 64 * _GIB,
@@ -187,3 +197,4 @@ def _check(body: View, name: str, idle: int, retention: int) -> None:
     for rule, holds in rules.items():
         if not holds:
             raise Refusal(400, "InvalidRequest", rule)
+    return view

@@ -62,6 +62,7 @@ class LangSmithEmulator(HttpEmulator):
                 ("GET", f"{api}/boxes", boxes.list),
                 ("POST", f"{api}/boxes", boxes.create),
                 ("GET", box, boxes.retrieve),
+                ("PATCH", box, boxes.update),
                 ("DELETE", box, boxes.delete),
                 ("GET", f"{box}/status", boxes.retrieve),
                 ("POST", f"{box}/start", boxes.start),
