@@ -1,0 +1,1 @@
+"""Adapters for agent frameworks. Each module imports only its own framework."""

@@ -1,0 +1,79 @@
+"""An environment for ADK's own `EnvironmentToolset` and `SkillToolset`."""
+
+from __future__ import annotations
+
+import uuid
+from pathlib import Path
+from typing import Any
+
+from google.adk.agents.context import Context
+from google.adk.environment import BaseEnvironment, EnvironmentScope, ExecutionResult
+
+from ._binding import REPLACED, Binding, Key, key_of
+
+
+class SandplugEnvironment(BaseEnvironment):
+    """A sandbox for each session, made at its first use and ended by `release` or its `ttl`.
+
+    Calls without a context share one more sandbox, which `close` ends.
+
+    Args:
+        spec: A config string, as for `Sessions`.
+        **options: As for `Sessions`.
+    """
+
+    def __init__(self, spec: str | None = None, **options: Any) -> None:
+        self._binding = Binding(spec, options)
+        self._own_key: Key | None = None
+        self._own_state: dict[str, str] = {}
+
+    @property
+    def scope(self) -> EnvironmentScope:
+        return EnvironmentScope.SESSION
+
+    async def execute(
+        self, command: str, *, timeout: float | None = None, ctx: Context | None = None
+    ) -> ExecutionResult:
+        async with self._binding.alease(*self._whose(ctx)) as (sandbox, replaced):
+            result = await sandbox.arun(command, timeout=timeout or 0)
+        return ExecutionResult(
+            exit_code=result.exit_code,
+            stdout=result.stdout.decode(errors="replace"),
+            stderr=f"{REPLACED}\n" * replaced + result.stderr.decode(errors="replace"),
+            timed_out=result.timed_out,
+        )
+
+    async def read_file(self, path: Path, *, ctx: Context | None = None) -> bytes:
+        async with self._binding.alease(*self._whose(ctx)) as (sandbox, _):
+            try:
+                return await sandbox.aread_bytes(path)
+            except (IsADirectoryError, NotADirectoryError, PermissionError) as error:
+                raise _rejected(error) from error
+
+    async def write_file(
+        self, path: Path, content: str | bytes, *, ctx: Context | None = None
+    ) -> None:
+        async with self._binding.alease(*self._whose(ctx)) as (sandbox, _):
+            try:
+                await sandbox.awrite(path, content)
+            except (IsADirectoryError, NotADirectoryError, PermissionError) as error:
+                raise _rejected(error) from error
+
+    async def release(self, ctx: Context) -> None:
+        """Destroy the sandbox of this context's session."""
+        await self._binding.end(key_of(ctx.session), ctx.state)
+
+    async def close(self) -> None:
+        if self._own_key:
+            await self._binding.end(self._own_key, self._own_state)
+
+    def _whose(self, ctx: Context | None) -> tuple[Key, Any]:
+        if ctx is not None:
+            return key_of(ctx.session), ctx.state
+        self._own_key = self._own_key or (uuid.uuid4().hex,)
+        return self._own_key, self._own_state
+
+
+def _rejected(error: OSError) -> ValueError:
+    """ADK's EditFile tells the model of a `ValueError`, but ends the run on these."""
+    return ValueError(f"{error.filename}: {error.strerror}")

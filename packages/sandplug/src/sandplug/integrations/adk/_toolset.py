@@ -1,0 +1,100 @@
+"""sandplug's tools as an ADK toolset."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from google.adk.agents.readonly_context import ReadonlyContext
+from google.adk.models.llm_request import LlmRequest
+from google.adk.sessions import Session
+from google.adk.tools.base_tool import BaseTool
+from google.adk.tools.base_toolset import BaseToolset, ToolPredicate
+from google.adk.tools.tool_context import ToolContext
+from google.genai import types
+
+from ... import SandboxError
+from ..tools._calling import MAX_CHARACTERS, Toolbox, ToolResult
+from ..tools._definitions import Tool
+from ..tools._dialects import gemini_response
+from ._binding import REPLACED, Binding, key_of
+
+
+class SandplugToolset(BaseToolset):
+    """Commands, files, code and skills in a sandbox for each session.
+
+    The sandbox is made at its first use, and ended by `release` or its `ttl`.
+
+    Args:
+        spec: A config string, as for `Sessions`.
+        names: As for `SandboxTools`, like `max_characters`.
+        skills: Directories in the sandbox. Their skills are listed in the model's instructions,
+            so the sandbox starts before the first request.
+        **options: As for `Sessions`.
+    """
+
+    def __init__(
+        self,
+        spec: str | None = None,
+        *,
+        names: Iterable[str] | None = None,
+        skills: Sequence[str] = (),
+        max_characters: int = MAX_CHARACTERS,
+        tool_filter: ToolPredicate | list[str] | None = None,
+        tool_name_prefix: str | None = None,
+        **options: Any,
+    ) -> None:
+        super().__init__(tool_filter=tool_filter, tool_name_prefix=tool_name_prefix)
+        self._binding = Binding(spec, options)
+        self._toolbox = Toolbox(names, skills, max_characters)
+        self._lists_skills = bool(skills) and "load_skill" in self._toolbox.tools
+
+    async def get_tools(self, readonly_context: ReadonlyContext | None = None) -> list[BaseTool]:
+        tools = (_Tool(self, definition) for definition in self._toolbox.tools.values())
+        return [tool for tool in tools if self._is_tool_selected(tool, readonly_context)]
+
+    async def process_llm_request(
+        self, *, tool_context: ToolContext, llm_request: LlmRequest
+    ) -> None:
+        if not self._lists_skills:
+            return
+        # ADK drops `temp:` entries after each turn, so the sandbox is asked once a turn.
+        slot = f"temp:sandplug-skills-{id(self)}"
+        if slot not in tool_context.state:
+            tool_context.state[slot] = (await self._call("load_skill", {}, tool_context)).text
+        loader = "_".join(filter(None, [self.tool_name_prefix, "load_skill"]))
+        advice = f"Before a task that one of these skills covers, call {loader} with its name."
+        llm_request.append_instructions([f"{advice}\n{tool_context.state[slot]}"])
+
+    async def release(self, session: Session) -> None:
+        """Destroy this session's sandbox."""
+        await self._binding.end(key_of(session), session.state)
+
+    async def _call(self, name: str, arguments: object, context: ToolContext) -> ToolResult:
+        call = self._toolbox.parse(name, arguments)
+        if isinstance(call, ToolResult):
+            return call
+        try:
+            lease = self._binding.alease(key_of(context.session), context.state)
+            async with lease as (sandbox, replaced):
+                result = await self._toolbox.run(sandbox, call)
+        except SandboxError as error:
+            return self._toolbox.failure(error)
+        return self._toolbox.result(f"{REPLACED}\n" * replaced + result.text, result.error)
+
+
+class _Tool(BaseTool):
+    def __init__(self, toolset: SandplugToolset, definition: type[Tool]) -> None:
+        super().__init__(name=definition.tool_name, description=definition.description())
+        self._toolset, self._definition = toolset, definition
+
+    def _get_declaration(self) -> types.FunctionDeclaration:
+        return types.FunctionDeclaration(
+            name=self.name,
+            description=self.description,
+            parameters_json_schema=self._definition.parameters(),
+        )
+
+    async def run_async(self, *, args: dict[str, Any], tool_context: ToolContext) -> Any:
+        result = await self._toolset._call(self._definition.tool_name, args, tool_context)
+        return gemini_response(result)
