@@ -135,7 +135,6 @@ class PythonConnection(CodeConnection):
 
     def prepare(self) -> Capabilities:
         capabilities = super().prepare()
-        self.workdir = self._report["home"]
         if self._report["refusal"]:
             capabilities = dataclasses.replace(capabilities, shell=False)
             _kinds.check_settings(self._service.options, capabilities)

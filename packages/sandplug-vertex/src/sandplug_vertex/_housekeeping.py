@@ -58,7 +58,7 @@ def delete_resource(name: str, **options: Any) -> None:
         if found and place.kind == "engine":
             _delete_engine(service, found.api_resource)
         elif found and not _has_ended(found):
-            _require_ours(name, bool(_parents.kind_of_child(found)))
+            _parents.require_ours(found)
             users = _contents(service, "sandbox", place.engine) if place.kind == "template" else []
             _require_unused(
                 name, [s for s in users if s.sandbox_environment_template == found.name]
@@ -67,16 +67,11 @@ def delete_resource(name: str, **options: Any) -> None:
 
 
 def _delete_engine(service: Service, engine: Any) -> None:
-    _require_ours(engine.name, _parents.is_our_engine(engine))
+    _parents.require_ours(engine)
     for kind in _names.COLLECTIONS:
         _require_unused(engine.name, _contents(service, kind, engine.name))
     # Without force, the records of what has ended would keep it.
     service.remove(service.engines, engine.name, force=True)
-
-
-def _require_ours(name: str, is_ours: bool) -> None:
-    if not is_ours:
-        raise ConfigError(f"Sandplug did not make {name}, so it will not delete it.")
 
 
 def _require_unused(name: str, users: list[Any]) -> None:

@@ -16,6 +16,7 @@ from typing import Any
 
 from sandplug import ConfigError, ProviderError
 
+from . import _names
 from ._service import Service, state_of
 
 logger = logging.getLogger("sandplug.vertex")
@@ -34,6 +35,12 @@ def kind_of_child(resource: Any) -> str | None:
     """The kind of sandbox that a template or snapshot of ours is for. `None` if not ours."""
     ours = _CHILD.fullmatch(resource.display_name or "")
     return ours[1] if ours else None
+
+
+def require_ours(resource: Any) -> None:
+    is_engine = _names.parse(resource.name, "engine", "template", "snapshot").kind == "engine"
+    if not (is_our_engine(resource) if is_engine else kind_of_child(resource)):
+        raise ConfigError(f"Sandplug did not make {resource.name}, so it will not delete it.")
 
 
 def child_name(kind: str, identity: bytes) -> str:

@@ -97,7 +97,9 @@ class VertexProvider(Provider[VertexOptions]):
 
     def delete_snapshot(self, snapshot_id: str) -> None:
         service = self.service(_names.parse(snapshot_id, "snapshot"))
-        service.remove(service.snapshots, snapshot_id)
+        if found := service.find(service.snapshots, snapshot_id):
+            _parents.require_ours(found)
+            service.remove(service.snapshots, snapshot_id)
 
     def diagnose(self) -> Iterator[tuple[bool, str]]:
         try:

@@ -43,7 +43,7 @@ def serve(order: Table, shared: Table) -> None:
         sys.stdout.write(shell(order["command"], order["seconds"], state))
         return
     outbox = os.path.join(home, "sandplug-out-" + order["token"])
-    record = {"epoch": state["epoch"], "home": home}
+    record = {"epoch": state["epoch"]}
     try:
         for name, path in order.get("arrivals", {}).items():
             receive(name, os.path.join(order.get("cwd") or home, path))
