@@ -72,8 +72,9 @@ class CloudFaults:
         monkeypatch.setattr(emulator, "page_size", size)
 
     @pytest.fixture(scope="class")
-    def shared(self, emulator):
-        with create_sandbox(self.spec) as sandbox:
+    @classmethod
+    def shared(cls, emulator):
+        with create_sandbox(cls.spec) as sandbox:
             yield sandbox
 
     @pytest.fixture(autouse=True)

@@ -9,13 +9,14 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from sandplug import Endpoint, ProviderError, SandboxGoneError
-from sandplug.provider import Connection, Limits, Reply, Request
+from sandplug.provider import Connection, Limits, Reply, Request, wait_until
 
 from ._client import translated
 from ._snapshots import Snapshots
 
 if TYPE_CHECKING:
     import modal
+    from modal.io_streams import StreamWriter
 
 
 class ModalConnection(Connection):
@@ -29,7 +30,6 @@ class ModalConnection(Connection):
         self._snapshots = snapshots
 
     def run(self, request: Request) -> Reply:
-        import modal
         from modal.stream_type import StreamType
 
         seconds, output = math.ceil(request.timeout), bytearray()
@@ -41,8 +41,8 @@ class ModalConnection(Connection):
             if request.stdin:
                 process.stdin.write(request.stdin)
                 process.stdin.write_eof()
-                with contextlib.suppress(modal.exception.ConflictError):  # It ended unread.
-                    process.stdin.drain()
+                # This copy of the request holds the claim, so a new one could not take its place.
+                wait_until(lambda: _drain(process.stdin), seconds=seconds, what="stdin")
             for chunk in process.stdout:
                 output += chunk
                 if len(output) > self.limits.reply_bytes:
@@ -99,3 +99,13 @@ class ModalConnection(Connection):
                 raise
             self.check_alive()
             raise ProviderError(str(error), retryable=True) from error.__cause__
+
+
+@translated()
+def _drain(stdin: StreamWriter) -> bool:
+    """Safe to repeat, since writes carry their offset."""
+    import modal
+
+    with contextlib.suppress(modal.exception.ConflictError):  # The process ended without reading.
+        stdin.drain()
+    return True

@@ -44,4 +44,5 @@ async def _relay(source: asyncio.StreamReader, target: asyncio.StreamWriter) -> 
         while data := await source.read(2**16):
             target.write(data)
             await target.drain()
+    with contextlib.suppress(OSError):  # After a reset too, or the other side would wait on.
         target.write_eof()
