@@ -1,6 +1,7 @@
 """Lost, late and repeated requests, and what the core keeps in the sandbox to survive them."""
 
 import concurrent.futures
+import contextlib
 import os
 import random
 import threading
@@ -184,3 +185,24 @@ def test_what_is_kept_stays_outside_a_working_directory_that_is_the_temporary_fo
 def test_a_command_that_clears_the_temporary_folder_still_gives_its_code(tmp_path):
     result = Sandbox.wrap(Shell(tmp_path)).execute('find "$TMPDIR" -mindepth 1 -delete; exit 7')
     assert (result.exit_code, result.truncated) == (7, True)
+
+
+@pytest.mark.parametrize("after", ["", "; sleep 3"], ids=["finished", "still running"])
+def test_a_command_that_deletes_its_own_claim_and_loses_its_reply_runs_once(tmp_path, after):
+    class LosesOne(Shell):
+        losing = False
+
+        def execute(self, command):
+            done, lost, self.losing = super().execute(command), self.losing, False
+            if lost:
+                raise ConnectionResetError
+            return done
+
+    backend = LosesOne(tmp_path)
+    sandbox = Sandbox.wrap(backend)
+    if after:
+        sandbox.execute("true")
+    backend.losing = True
+    with contextlib.suppress(OutcomeUnknownError):
+        sandbox.execute(f'echo >>log; rm -rf "$TMPDIR"/.sandplug{after}')
+    assert (backend.workdir / "log").read_text() == "\n"

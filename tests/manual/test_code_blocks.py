@@ -30,8 +30,8 @@ def environment_for(page):
     if name == "docker":
         from tests.support.podman import podman_engine
 
-        with podman_engine() as engine:
-            yield {**os.environ, **engine.env, "SANDPLUG_SANDBOX": engine.spec}
+        with podman_engine():
+            yield dict(os.environ)
     elif name in provider_names() and load_provider(name).emulator:
         with pkgutil.resolve_name(load_provider(name).emulator)() as emulator:
             yield emulator.environment()

@@ -14,6 +14,7 @@ import sys
 import termios
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 import anyio
 import anyio.lowlevel
@@ -27,8 +28,18 @@ from .keeper import messages
 _KILL_SECONDS = 10
 
 
-def run(folder: str, job: Job, program: bytes = b"shell") -> int | None:
-    with contextlib.closing(_Call(folder, job, program, _Poll())) as call:
+class Style(NamedTuple):
+    """A `patient` call may finish when its caller leaves, so that no file stays half-changed."""
+
+    shell: bytes
+    patient: bool = False
+
+
+COMMAND = Style(b"shell")
+
+
+def run(folder: str, job: Job, style: Style = COMMAND) -> int | None:
+    with contextlib.closing(_Call(folder, job, style, _Poll())) as call:
         try:
             while not call.ended:
                 call.step(call.seconds_left())
@@ -38,7 +49,7 @@ def run(folder: str, job: Job, program: bytes = b"shell") -> int | None:
         return call.code
 
 
-async def arun(folder: str, job: Job, program: bytes = b"shell") -> int | None:
+async def arun(folder: str, job: Job, style: Style = COMMAND) -> int | None:
     # A selector is itself a descriptor, so the event loop has only one to watch for each call.
     async def step() -> None:
         with anyio.move_on_after(call.seconds_left()):
@@ -48,7 +59,7 @@ async def arun(folder: str, job: Job, program: bytes = b"shell") -> int | None:
     await anyio.lowlevel.checkpoint_if_cancelled()
     with (
         selectors.DefaultSelector() as selector,
-        contextlib.closing(_Call(folder, job, program, selector)) as call,
+        contextlib.closing(_Call(folder, job, style, selector)) as call,
     ):
         try:
             while not call.ended:
@@ -77,12 +88,13 @@ class _Poll:
 
 class _Call:
     def __init__(
-        self, folder: str, job: Job, program: bytes, selector: _Poll | selectors.BaseSelector
+        self, folder: str, job: Job, style: Style, selector: _Poll | selectors.BaseSelector
     ) -> None:
         self.ended = False
         self.code: int | None = None
         self._folder = folder
         self._job = job
+        self._patient = style.patient
         self._selector = selector
         self._deadline = time.monotonic() + (job.timeout or math.inf)
         self._killing = self._abandoned = False
@@ -91,7 +103,7 @@ class _Call:
         self._unsent = memoryview(job.stdin)
         self._peer = state.connect(folder, "calls")
         try:
-            messages.send(self._peer, _request(job, program))
+            messages.send(self._peer, _request(job, style))
         except BaseException as error:
             self._peer.close()
             if isinstance(error, ConnectionError):
@@ -122,8 +134,11 @@ class _Call:
         """Kill a command whose caller has left. True until its processes are gone."""
         if self.ended:
             return False
+        if not self._patient:
+            self._kill()
+        elif not self._abandoned:
+            self._deadline = min(self._deadline, time.monotonic() + _KILL_SECONDS)
         self._abandoned = True
-        self._kill()
         return True
 
     def close(self) -> None:
@@ -202,12 +217,12 @@ class _Call:
         os.close(pipe)
 
 
-def _request(job: Job, program: bytes) -> list[bytes]:
+def _request(job: Job, style: Style) -> list[bytes]:
     if isinstance(job.command, str):
-        argv = [program, b"-c", b"--", to_bytes(job.command)]
+        argv = [style.shell, b"-c", b"--", to_bytes(job.command)]
     else:  # Through a shell, for its search of PATH and its codes 126 and 127.
         argv = [b"/bin/sh", b"-c", b'exec "$@"', b"sh", *map(to_bytes, job.command)]
-    flags = b"e" * bool(job.on_stderr) + b"i" * bool(job.stdin)
+    flags = b"e" * bool(job.on_stderr) + b"i" * bool(job.stdin) + b"p" * style.patient
     variables = [to_bytes(f"{name}={value}") for name, value in job.env.items()]
     return [b"run", flags, to_bytes(job.cwd or "/"), b"%d" % len(argv), *argv, *variables]
 

@@ -42,11 +42,13 @@ class KeeperConnection(Connection):
 
     def run(self, request: Request) -> Reply:
         output = bytearray()
-        return _reply(calls.run(self._folder, _job(request, output), b"/bin/sh"), output, request)
+        return _reply(
+            calls.run(self._folder, _job(request, output), _style(request)), output, request
+        )
 
     async def arun(self, request: Request) -> Reply:
         output = bytearray()
-        code = await calls.arun(self._folder, _job(request, output), b"/bin/sh")
+        code = await calls.arun(self._folder, _job(request, output), _style(request))
         return _reply(code, output, request)
 
     def run_job(self, job: Job) -> int | None:
@@ -93,6 +95,10 @@ def status(folder: str) -> tuple[dict[str, Any], float]:
     """The record that the keeper holds in memory, as it may have secrets, and the expiry."""
     record, expires = ask(folder, "control", [b"status"])[:2]
     return json.loads(record), float(expires)
+
+
+def _style(request: Request) -> calls.Style:
+    return calls.Style(b"/bin/sh", patient=not request.interruptible)
 
 
 def _job(request: Request, output: bytearray) -> Job:

@@ -48,11 +48,13 @@ class Request:
         command: For any POSIX shell, in any folder.
         timeout: Seconds after which the core no longer waits for the reply.
         stdin: Empty unless `Limits.stdin_bytes` allows it. If empty, it is never read.
+        interruptible: If false, it changes a file and should not be killed when its caller leaves.
     """
 
     command: str = field(repr=False)
     timeout: float
     stdin: bytes = field(default=b"", repr=False)
+    interruptible: bool = True
 
     @property
     def argv(self) -> list[str]:

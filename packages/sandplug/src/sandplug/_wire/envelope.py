@@ -77,6 +77,7 @@ class Envelope:
                 "textual": None,
                 "optional": None,
                 "again": self.sent > 0,
+                "known": channel.ledger.has_claimed,
                 "window": channel.window,
                 "budget": channel.budget,
                 "skip": skip,

@@ -23,6 +23,7 @@ class Ledger:
     def __init__(self) -> None:
         self.pid = os.getpid()
         self.client = os.urandom(8).hex()
+        self.has_claimed = False
         self._lock = threading.Lock()
         self._last = 0
         self._open: set[int] = set()

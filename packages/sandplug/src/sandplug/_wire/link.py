@@ -51,7 +51,9 @@ class Link:
             await pack(self, envelope)
             if envelope.can_sweep:
                 envelope.sweep = ledger.take_sweep()
-            return await self._exchange(envelope)
+            answer = await self._exchange(envelope)
+            ledger.has_claimed |= envelope.claims and not answer.code
+            return answer
         except BaseException:
             if envelope.sweep:
                 ledger.return_sweep(envelope.sweep)
@@ -142,7 +144,12 @@ class Link:
             min(work, limits.call_seconds or math.inf) + limits.latency_seconds,
             max(deadline - time.monotonic(), 1),
         )
-        request = Request(command=envelope.command(skip), timeout=seconds, stdin=envelope.stdin)
+        request = Request(
+            command=envelope.command(skip),
+            timeout=seconds,
+            stdin=envelope.stdin,
+            interruptible=envelope.is_job or not envelope.call.changes,
+        )
         envelope.sent += 1
         reply = await self.driver.call(
             functools.partial(channel.connection.run, request),

@@ -6,7 +6,7 @@ spawner  started, if flagged (s)
     spawner  exit, code      or      failed, step, errno      or      killed
 
 A client that sends one more byte before the exit has its command killed. So has one that hangs up,
-which covers a caller that died. After it hangs up, background output is read and dropped.
+unless flagged patient (p), which covers a caller that died. Later output is read and dropped.
 """
 
 import functools
@@ -27,6 +27,7 @@ class _Command:
         self.outputs = outputs
         self.marker = marker
         self.pid = 0
+        self.patient = False
 
 
 class Spawner:
@@ -100,6 +101,7 @@ class Spawner:
         pipes = _pipes(1 + (b"e" in flags) + (b"i" in flags))
         feed, stdin = pipes.pop()[::-1] if b"i" in flags else (None, self._null)
         command = _Command(client, [reader for reader, _ in pipes], marker)
+        command.patient = b"p" in flags
         self._loop.watch(client.fileno(), functools.partial(self._interrupted, command))
         step = b"start"
         try:
@@ -136,7 +138,7 @@ class Spawner:
             asked = command.client.recv(1)
         except OSError:
             asked = b""
-        if command.pid:
+        if command.pid and (asked or not command.patient):
             # Not reaped yet, so the pid cannot have passed to another process.
             messages.send(self._keeper, [b"%d" % command.pid, b"SANDPLUG_JOB=" + command.marker])
             messages.receive(self._keeper)

@@ -102,15 +102,15 @@ send_range() {
 }
 
 poll_job() {
-  find_state
-  job=$state/$name
+  job=/nowhere
+  ! find_state "$name" || job=$state/$name
   await 2>/dev/null
   reply report
 }
 
 stop_job() {
-  find_state
-  [ -e "$state/$name/finished" ] && [ "$1" = timeout ] ||
+  if find_state "$name" && { [ "$1" != timeout ] || [ ! -e "$state/$name/finished" ]; }; then
     /bin/sh "$state/$name/script" stop "$1" >/dev/null 2>&1
+  fi
   poll_job
 }

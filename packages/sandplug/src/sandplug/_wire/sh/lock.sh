@@ -9,7 +9,7 @@ lock() {
     if holder=$(readlink "$1"); then
       misses=0
       is_alive "${holder%.*}" || break_lock "$1" "$holder"
-      sleep "0.0$((self % 4 + 1))"
+      sleep "0.0$((${self%%.*} % 4 + 1))"
     elif [ "$((misses += 1))" -gt 20 ]; then
       echo "$refusal" >&2
       exit 1
@@ -22,7 +22,7 @@ lock() {
 break_lock() {
   right=$base/.sandplug-break.$2
   if ln -sn "$self.$token" "$right" 2>/dev/null; then
-    [ "$(readlink "$1")" != "$2" ] || rm -f "$1"
+    [ "$(readlink "$1")" != "$2" ] || rm -f "$1" "${path%/*}/.sandplug-draft.${2##*.}"
     removed=$?
     rm -f "$right"
     [ "$removed" = 0 ] || exit 1

@@ -6,6 +6,8 @@
 once() {
   if [ -z "$claim" ]; then
     attempt "$@"
+  elif [ "$again" ] && [ "$known" ] && [ -z "$optional" ] && ! find_state; then
+    code=1 result=errno:ESTALE # Our claims were deleted, perhaps by the first copy of this.
   elif open_state && take_claim; then
     if is_settled; then
       code=1 result=errno:ESTALE

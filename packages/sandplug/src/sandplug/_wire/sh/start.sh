@@ -8,6 +8,7 @@ launch_job() {
   enter "$1"
   open_state || fail ENOSTATE
   job=$state/$name
+  ! has "$job"/supervisor.* || return 0 # It has run, and deleted its own claim.
   { mkdir -p "$job" && (receive "$job/script"); } || move_job || fail ENOSTATE
   if [ "$length" -gt "$2" ]; then
     tail -c "+$(($2 + 1))" "$job/script" >"$job/stdin" && truncate -s "$2" "$job/script" || exit

@@ -6,24 +6,26 @@
 
 is_private() { [ -O "$1" ] && [ ! -L "$1" ]; }
 
-# A folder that exists wins over one that could be made, so a full disk does not move it.
-find_state() {
-  for make in : 'mkdir -m 700'; do
-    for base in "${TMPDIR:-/tmp}" /tmp /var/tmp /dev/shm; do
-      case $base/ in "$workdir"/* | [!/]*) continue ;; esac
-      state=$base/.sandplug
-      [ ! -e "$state" ] || is_private "$state" || state=$state-$(id -u)
-      $make "$state" 2>/dev/null
-      mine=$state/$client
-      is_private "$state" && return
-    done
+# Sets $state and $mine to the first place for which the given test holds.
+choose_state() {
+  for base in "${TMPDIR:-/tmp}" /tmp /var/tmp /dev/shm; do
+    case $base/ in "$workdir"/* | [!/]*) continue ;; esac
+    state=$base/.sandplug
+    [ ! -e "$state" ] || is_private "$state" || state=$state-$(id -u)
+    mine=$state/$client
+    "$@" 2>/dev/null && return
   done
   return 1
 }
 
-open_state() {
-  find_state && { [ -d "$mine" ] || mkdir -p "$mine" 2>/dev/null; }
-}
+holds() { [ -d "$state/$1" ] && is_private "$state"; }
+
+makes_room() { [ -d "$base" ] && (umask 077 && exec mkdir -p "$mine") && is_private "$state"; }
+
+# A folder that exists wins, so that one made elsewhere while the disk was full is found again.
+find_state() { choose_state holds "${1:-$client}"; }
+
+open_state() { find_state || choose_state makes_room; }
 
 # The floor rises before any claim under it goes, so a late copy always meets one of the two.
 sweep() {
