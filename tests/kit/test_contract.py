@@ -41,3 +41,12 @@ class TestManglingTransport(ProviderContract):
     @classmethod
     def sandbox_spec(cls):
         return functools.partial(open_transport, "mangling")
+
+
+class TestExampleProvider(ProviderContract):
+    """Found by its entry point, once installed: pip install . ./examples/sandplug-example"""
+
+    @pytest.fixture(scope="class")
+    @classmethod
+    def sandbox_spec(cls):
+        return "example"

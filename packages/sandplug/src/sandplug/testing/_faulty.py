@@ -85,6 +85,8 @@ class FaultySandbox(Sandbox):
 
     def fail(self, error: Exception, count: int = 1) -> None:
         """The next requests are refused with `error`, such as a `SandboxGoneError`."""
+        if not isinstance(error, Exception):
+            raise ConfigError(f"fail takes an exception, such as AuthError('no'), not {error!r}.")
 
         def refuse(send: _Send) -> Reply:
             raise error

@@ -1,5 +1,8 @@
 """The rules that every provider keeps, one module for each area."""
 
+import pkgutil
+import sys
+
 try:
     import pytest
 except ModuleNotFoundError as error:
@@ -8,9 +11,15 @@ except ModuleNotFoundError as error:
         name=error.name,
     ) from error
 
-import pkgutil
 
-# So that a failed assertion shows the values on both of its sides.
-pytest.register_assert_rewrite(
-    *(f"{__name__}.{module.name}" for module in pkgutil.iter_modules(__path__))
-)
+def rewrite_asserts() -> None:
+    """Makes a failed assertion show its values, in the modules that pytest imports from now on."""
+    modules = {f"{__name__}.{module.name}" for module in pkgutil.iter_modules(__path__)}
+    pytest.register_assert_rewrite(*modules - sys.modules.keys())
+
+
+def in_words(rule_name: str) -> str:
+    return rule_name.removeprefix("test_").replace("_", " ").replace("[", " [")
+
+
+rewrite_asserts()

@@ -107,7 +107,7 @@ class AbilityRules(Rules, area="abilities"):
     def test_an_endpoint_reaches_a_server_in_the_sandbox(
         self, subject: Subject, cleanup: contextlib.ExitStack
     ) -> None:
-        """Look at SupportsEndpoint.endpoint: its url and headers must be all that a client needs."""
+        """Look at SupportsEndpoint.endpoint: its url and headers must be enough for a client."""
         subject.needs("endpoint", "shell")
         # Differs by run, as a sandbox may share the caller's network.
         port = 20000 + int(subject.run_id, 16) % 10000

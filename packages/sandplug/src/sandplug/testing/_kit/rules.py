@@ -15,6 +15,7 @@ import pytest
 from ..._provider.connection import SupportsCode
 from ..._results import ExecuteResponse, SandboxInfo
 from ..._sandbox import Sandbox
+from . import in_words
 from .subject import SandboxSpec, Subject, examine
 
 # Each of these breaks some way of building a shell command or of parsing its output.
@@ -64,7 +65,8 @@ class Rules:
     def eventually(self, holds: Callable[[], object], what: str, *, extra: float = 0) -> None:
         deadline, nap = time.monotonic() + self.patience + extra, 0.05
         while not holds():
-            assert time.monotonic() < deadline, f"expected that {what}, and waited in vain"
+            if time.monotonic() > deadline:
+                raise AssertionError(f"expected that {what}, and waited in vain")
             time.sleep(nap)
             nap = min(nap * 1.5, 2)
 
@@ -73,7 +75,8 @@ class Rules:
         """The block must not wait for a `long_sleep`."""
         began = time.monotonic()
         yield
-        assert time.monotonic() - began < self.patience * 1.9, "it waited for the sleep to end"
+        if time.monotonic() - began > self.patience * 1.9:
+            raise AssertionError("it waited for the sleep to end")
 
     def assert_ended(self, sb: Sandbox, *pids: str) -> None:
         assert pids and all(pid.isdigit() for pid in pids), f"expected process ids, not {pids}"
@@ -170,10 +173,6 @@ def assert_same(actual: str | bytes, expected: str | bytes) -> None:
         )
 
 
-def in_words(rule_name: str) -> str:
-    return rule_name.removeprefix("test_").replace("_", " ")
-
-
 def _explained(rule: Callable[..., Any], area: str, area_hint: str) -> Callable[..., None]:
     """Also runs an async rule, so that the kit needs no pytest plugin."""
     hint = " ".join((rule.__doc__ or area_hint).split())
@@ -191,5 +190,6 @@ def _explained(rule: Callable[..., Any], area: str, area_hint: str) -> Callable[
             error.add_note(f"Expected ({area}): {in_words(rule.__name__)}.\n{hint}")
             raise
 
-    check.area = area  # type: ignore[attr-defined]
+    # pytest's -k also matches the names of a function's attributes.
+    vars(check).update({area: True, "area": area, "hint": hint})
     return check
