@@ -21,7 +21,7 @@ from sandplug import (
 )
 from sandplug.provider import Launch, Request
 from sandplug.testing.emulation import Fault
-from sandplug_langsmith import LangSmithProvider
+from sandplug_langsmith._provider import LangSmithProvider
 from tests.support.cloud_faults import wait_until
 
 GIB = 2**30
@@ -250,7 +250,10 @@ def test_a_pause_keeps_files_and_settings_despite_lost_replies(emulator):
         sandbox.pause()
 
 
-def test_a_snapshot_survives_a_lost_reply_and_only_ours_are_listed(emulator, shared):
+def test_a_snapshot_survives_a_lost_reply_and_others_are_left_alone(emulator, shared):
+    foreign = next(iter(emulator.snapshots.views))
+    sandplug.delete_snapshot("langsmith", foreign)
+    assert foreign in emulator.snapshots.views
     fault = emulator.faults.add(Fault("/snapshot$", after=True))
     snapshot = shared.snapshot()
     assert fault.times == 0

@@ -13,7 +13,7 @@ import sandplug
 from sandplug import AuthError, ConfigError, ProviderError, create_sandbox, open_sandbox
 from sandplug.provider import Request
 from sandplug.testing.emulation import Fault
-from sandplug_runloop import RunloopProvider
+from sandplug_runloop._provider import RunloopProvider
 from tests.support.cloud_faults import wait_until
 
 
@@ -148,6 +148,7 @@ def test_options_reach_the_service(emulator, query, expected):
         ("disk=65g", "disk=64GiB"),
         ("gpu=T4", "gpu"),
         ("network=example.com:443", "example.com:443"),
+        ("network=2001:db8::/32", "IPv6"),
         ("network=example.com/path", "example.com/path"),
     ],
 )
@@ -229,8 +230,10 @@ def test_a_pause_keeps_files_and_settings_despite_lost_replies(emulator):
         sandbox.pause()
 
 
-def test_a_snapshot_survives_a_failed_poll_and_only_ours_are_listed(emulator, shared, sdk):
-    sdk.devboxes.snapshot_disk_async(shared.id)
+def test_a_snapshot_survives_a_failed_poll_and_others_are_left_alone(emulator, shared, sdk):
+    foreign = sdk.devboxes.snapshot_disk_async(shared.id).id
+    sandplug.delete_snapshot("runloop", foreign)
+    assert foreign in emulator.account.snapshots
     fault = emulator.faults.add(Fault("disk_snapshots/.*/status", status=503))
     snapshot = shared.snapshot()
     assert fault.times == 0

@@ -4,7 +4,7 @@ from sandplug.provider import hookimpl
 
 from ._provider import LangSmithProvider
 
-__all__ = ["LangSmithProvider"]
+__all__: list[str] = []
 
 
 @hookimpl

@@ -119,8 +119,11 @@ class LangSmithProvider(Provider[LangSmithOptions]):
         ]
 
     def delete_snapshot(self, snapshot_id: str) -> None:
+        """One that `snapshot` did not take is left alone."""
         with contextlib.suppress(SandboxGoneError), translating(translate):
-            self._client.delete_snapshot(snapshot_id)
+            snapshot = self._client.get_snapshot(snapshot_id)
+            if snapshot.name.startswith(_snapshots.CAPTURED):
+                self._client.delete_snapshot(snapshot.id)
 
     def diagnose(self) -> Iterable[tuple[bool, str]]:
         if self._key or _has_login():

@@ -4,7 +4,7 @@ from sandplug.provider import hookimpl
 
 from ._provider import RunloopProvider
 
-__all__ = ["RunloopProvider"]
+__all__: list[str] = []
 
 
 @hookimpl

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import ipaddress
 import math
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, SecretStr, field_validator, model_validator
 
-from sandplug.provider import AnyCase, Duration, Options, Size, Switch
+from sandplug.provider import AnyCase, Duration, Options, Size, Switch, split_hosts
 
 _GIB = 2**30
 # Every custom size that Runloop sells, smallest first.
@@ -45,10 +44,9 @@ class RunloopOptions(Options):
 
     @field_validator("network")
     @classmethod
-    def _plain_hosts(cls, network: bool | tuple[str, ...] | None) -> object:
-        for host in network if isinstance(network, tuple) else ():
-            if ":" in host or ("/" in host and not _as_cidr(host)):
-                raise ValueError(f"{host} is not a host name, an IPv4 address or an IPv4 range")
+    def _no_ipv6(cls, network: bool | tuple[str, ...] | None) -> object:
+        if isinstance(network, tuple) and any(":" in cidr for cidr in split_hosts(network)[1]):
+            raise ValueError("Runloop's policies have no IPv6 addresses")
         return network
 
     @model_validator(mode="after")
@@ -81,15 +79,8 @@ class RunloopOptions(Options):
 
     def egress(self) -> dict[str, Any]:
         """The rules of a network policy that allows only what `network` lists."""
-        hosts = sorted(set(self.network)) if isinstance(self.network, tuple) else []
+        domains, ranges = split_hosts(self.network if isinstance(self.network, tuple) else ())
         return {
-            "allowed_hostnames": [host for host in hosts if not _as_cidr(host)],
-            "allowed_cidrs": [{"cidr": cidr} for cidr in map(_as_cidr, hosts) if cidr],
+            "allowed_hostnames": sorted(set(domains)),
+            "allowed_cidrs": [{"cidr": cidr} for cidr in sorted(set(ranges))],
         }
-
-
-def _as_cidr(host: str) -> str | None:
-    try:
-        return str(ipaddress.IPv4Network(host, strict=False))
-    except ValueError:
-        return None

@@ -111,8 +111,10 @@ class RunloopProvider(Provider[RunloopOptions]):
         ]
 
     def delete_snapshot(self, snapshot_id: str) -> None:
-        with contextlib.suppress(SandboxGoneError), translating(translate):
-            self._client.devboxes.delete_disk_snapshot(snapshot_id)
+        """One that sandplug did not take is left alone."""
+        if snapshot_id in [info.id for info in self.list_snapshots()]:
+            with contextlib.suppress(SandboxGoneError), translating(translate):
+                self._client.devboxes.delete_disk_snapshot(snapshot_id)
 
     def diagnose(self) -> Iterable[tuple[bool, str]]:
         yield bool(self._key), "An API key is set." if self._key else f"Set {CREDENTIALS}."
