@@ -102,7 +102,8 @@ async def _run_in_kernel(link: Link, request: CodeRequest) -> CodeResult:
         "count": MAX_FILES,
     }
     # In a variable, so that the user's own pkill -f cannot match it.
-    env = {"SANDPLUG_SCRIPT": scripts.assignments(variables) + scripts.load("code.sh")}
+    script = scripts.KEEP_ENVIRONMENT + scripts.assignments(variables) + scripts.load("code.sh")
+    env = {"SANDPLUG_SCRIPT": script}
     argv = ["/bin/sh", "-c", 'set -- "$SANDPLUG_SCRIPT"; unset SANDPLUG_SCRIPT; eval "$1"; "$0"']
     result = None
     try:

@@ -15,8 +15,8 @@ from .listing import LISTING_BYTES, base_of, unread_parts
 
 _LINE_CHARACTERS = 2000
 _SPARE_LINES = 64  # The sandbox counts lines, and a name with a newline takes up more than one.
-_MOST_WIDE_FILES = 100
-_WIDE_FILE_BYTES = 8 * 2**20
+_MOST_ODD_FILES = 100
+_ODD_FILE_BYTES = 8 * 2**20
 _RECORD = re.compile(rb"\./+([^\0]+)\0(\d{1,18}):([^\n]*)\n")
 
 
@@ -52,22 +52,22 @@ async def grep(
     else:
         flags, expression = "-Fi" if ignore_case else "-F", to_bytes(pattern)
     answer, full = await _search(link, (target, flags, expression), _files(glob), max_count)
-    folder, records, wide_names = base_of(answer.fields[0]), *answer.fields[1:]
+    folder, records, odd_names = base_of(answer.fields[0]), *answer.fields[1:]
     warning = unread_parts(answer, target)
-    wide = [
+    odd = [
         folder + name.removeprefix(".").lstrip("/")
-        for name in to_text(wide_names).split("//\n")[:-1]
+        for name in to_text(odd_names).split("//\n")[:-1]
     ]
-    matches = [match for match in _parse(folder, records, full) if match.path not in wide]
-    for name in sorted(wide)[:_MOST_WIDE_FILES]:
+    matches = [match for match in _parse(folder, records, full) if match.path not in odd]
+    for name in sorted(odd)[:_MOST_ODD_FILES]:
         try:
-            matches += (await _search_wide(link, name, compiled))[: max_count + 1]
+            matches += (await _search_odd(link, name, compiled))[: max_count + 1]
         except (OSError, OutputLimitError) as error:
-            warning = f"A UTF-16 file was not searched: {error}"
+            warning = f"A file was not searched: {error}"
     matches.sort(key=lambda match: (to_bytes(match.path), match.line))
 
-    if len(wide) > _MOST_WIDE_FILES:
-        warning = f"Only {_MOST_WIDE_FILES} of the UTF-16 files were searched."
+    if len(odd) > _MOST_ODD_FILES:
+        warning = f"Only {_MOST_ODD_FILES} of the files in UTF-16 or with NULs were searched."
     if any(len(match.text) > _LINE_CHARACTERS for match in matches[:max_count]):
         warning = f"Some lines are cut at {_LINE_CHARACTERS} characters."
     if full or len(matches) > max_count:
@@ -121,12 +121,12 @@ def _parse(folder: str, records: bytes, full: bool) -> list[GrepMatch]:
     return matches
 
 
-async def _search_wide(link: Link, path: str, pattern: re.Pattern[str]) -> list[GrepMatch]:
-    """The sandbox's grep cannot read UTF-16, so such a file is searched here."""
-    data = await ranges.fetch_whole(link, path, limit=_WIDE_FILE_BYTES, advice="")
+async def _search_odd(link: Link, path: str, pattern: re.Pattern[str]) -> list[GrepMatch]:
+    """Search here what the sandbox's grep takes for binary: UTF-16, or text with a stray NUL."""
+    data = await ranges.fetch_whole(link, path, limit=_ODD_FILE_BYTES, advice="")
     codec, bom = encodings.detect(data, None)
     text = data[len(bom) :].decode(codec, "replace")
-    if "\0" in text or not text:
+    if "\0" in text[:32768] or not text:
         return []
     lines = text.replace("\r\n", "\n").removesuffix("\n").split("\n")
     return [GrepMatch(path, n, line) for n, line in enumerate(lines, 1) if pattern.search(line)]

@@ -87,6 +87,8 @@ class Envelope:
                 "length": self.length,
             }
         )
+        if self.is_job and self.call.changes:
+            header = scripts.KEEP_ENVIRONMENT + header
         # In braces, so that a command that is cut short on the way does nothing at all.
         script = f"{{ {header}source={self.source}\n{self.script}\n}}"
         if channel.limits.exact:

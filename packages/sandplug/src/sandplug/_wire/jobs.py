@@ -233,7 +233,8 @@ async def _follow(link: Link, job: RemoteJob, command: Command, serial: int) -> 
 
 def _vanished() -> OutcomeUnknownError:
     return OutcomeUnknownError(
-        "The command started, but what records its result was killed or removed inside the sandbox."
+        "The command started, but what records its result was killed or removed inside the "
+        "sandbox, which may be out of processes or memory."
     )
 
 

@@ -8,6 +8,9 @@ from pathlib import Path
 Word = str | bytes | int | float | bool | None
 """An argument or variable of a script. `None` and `False` are empty, and `True` is 1."""
 
+KEEP_ENVIRONMENT = "sandplug_given=$(export -p)\n"
+"""Comes first where a script starts a user's program: its own variables may share their names."""
+
 _FOLDER = Path(__file__).with_name("sh")
 _INCLUDE = re.compile(r"\. \./(\w+\.sh)")
 _BARE = re.compile(rb"[\w./+-]+")

@@ -3,7 +3,6 @@
 #   workdir  empty until the client has learnt where the transport's commands start
 #   source   where the payload is: "stdin", a folder of staged pieces, "=base64" or "+text"
 
-given_locale=${LC_ALL+=$LC_ALL} given_path=$PATH
 export LC_ALL=C PATH="$PATH:/usr/bin:/bin"
 unset CDPATH GREP_OPTIONS POSIXLY_CORRECT TAR_OPTIONS
 workdir=${workdir:-$PWD}

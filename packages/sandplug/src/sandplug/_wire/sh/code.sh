@@ -49,13 +49,15 @@ start_kernel() {
   # Without this command's marker, session and ancestry, it survives when this command is killed.
   # shellcheck disable=SC2016
   (
+    set -- "$folder" "$program"
+    command eval "$sandplug_given" 2>/dev/null
     unset SANDPLUG_JOB
     export PYTHONUNBUFFERED=1 PYTHONIOENCODING=utf-8
-    set -- /bin/sh -c 'echo $$ >"$0/pid"; exec "$1" "$0/kernel" "$0" >>"$0/out" 2>>"$0/err"'
+    set -- /bin/sh -c 'echo $$ >"$0/pid"; exec "$1" "$0/kernel" "$0" >>"$0/out" 2>>"$0/err"' "$@"
     if command -v setsid >/dev/null; then
-      setsid setsid "$@" "$folder" "$program"
+      setsid setsid "$@"
     else
-      "$@" "$folder" "$program" &
+      "$@" &
     fi </dev/null 4>&-
   ) | cat
   read -r pid <"$folder/pid" || exit

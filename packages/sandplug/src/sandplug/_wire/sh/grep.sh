@@ -1,7 +1,7 @@
 . ./paged.sh
 . ./paths.sh
 
-# Fields: the folder, "path NUL line:text" records, and "path//" lines for files in UTF-16.
+# Fields: the folder, "path NUL line:text" records, and "path//" lines for the client to search.
 # What follows the eighth argument is tests for find. With $6 the records may be in any order,
 # and it holds the options, one on each line, by which grep selects the same files.
 search() {
@@ -23,11 +23,11 @@ search() {
     return
   }
   {
-    wide=$(wide_files "$@" 2>/dev/null &
+    odd=$(odd_files "$@" 2>/dev/null &
       matches "$@" | head -c "$limit" >&4)
   } 4>&1
   next_field
-  printf '%.65536s\n' "$wide"
+  printf '%.65536s\n' "$odd"
 }
 
 files() {
@@ -77,10 +77,12 @@ search_each() {
   fi
 }
 
-# To grep, UTF-16 is binary. Files are looked at singly only in a batch where one has a BOM.
+# Text that grep takes for binary: UTF-16, and a file with a stray NUL far from its start.
+# Files are looked at singly only in a batch where one has a BOM.
 # shellcheck disable=SC2016
-wide_files() {
-  { [ "$unordered" ] && grep_tree -ILZ -e '' || files "$@"; } | xargs -0r sh -c '
+odd_files() {
+  { [ "$unordered" ] && printf '\0' | grep_tree -alZFf - || files "$@"; } | xargs -0r sh -c '
+    printf "\0" | grep -alZFf - "$@" | xargs -0r grep -IlZ "" | xargs -0r printf "%s//\n"
     bom=$(printf "\377\376") other=$(printf "\376\377")
     case $(head -qc 2 "$@" | tr -d "\000") in *"$bom"* | *"$other"*) ;; *) exit ;; esac
     for file; do

@@ -9,12 +9,12 @@ launch_job() {
   open_state || fail ENOSTATE
   job=$state/$name
   ! has "$job"/supervisor.* || return 0 # It has run, and deleted its own claim.
-  { mkdir -p "$job" && (receive "$job/script"); } || move_job || fail ENOSTATE
+  { mkdir -p "$job" && save_job "$job"; } || move_job || fail ENOSTATE
   if [ "$length" -gt "$2" ]; then
     tail -c "+$(($2 + 1))" "$job/script" >"$job/stdin" && truncate -s "$2" "$job/script" || exit
   fi
   true >"$job/out.$origin" || fail ENOSTATE
-  export SANDPLUG_FOLDER="$PWD" SANDPLUG_PATH="$given_path" SANDPLUG_LOCALE="$given_locale"
+  export SANDPLUG_FOLDER="$PWD"
   if command -v setsid >/dev/null; then
     # The second setsid finds itself a group leader, and so forks: detached without "&".
     setsid setsid /bin/sh "$job/script" supervise </dev/null
@@ -23,12 +23,14 @@ launch_job() {
   fi
 }
 
+save_job() { printf '%s\n' "$sandplug_given" >"$1/environment" && (receive "$1/script"); }
+
 # The disk is full, and this may be the very command that frees it.
 move_job() {
   for base in /dev/shm /var/tmp /tmp; do
     spare=$base/.sandplug-spare.$token
     rm -rf "$job"
-    mkdir -m 700 "$spare" && (receive "$spare/script") && ln -s "$spare" "$job" && return
+    mkdir -m 700 "$spare" && save_job "$spare" && ln -s "$spare" "$job" && return
     rm -rf "$spare"
   done
   return 1

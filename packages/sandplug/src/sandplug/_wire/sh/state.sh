@@ -23,6 +23,7 @@ holds() { [ -d "$state/$1" ] && is_private "$state"; }
 makes_room() { [ -d "$base" ] && (umask 077 && exec mkdir -p "$mine") && is_private "$state"; }
 
 # A folder that exists wins, so that one made elsewhere while the disk was full is found again.
+# shellcheck disable=SC2120
 find_state() { choose_state holds "${1:-$client}"; }
 
 open_state() { find_state || choose_state makes_room; }

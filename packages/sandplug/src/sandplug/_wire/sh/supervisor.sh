@@ -64,20 +64,19 @@ attend() {
 lead() {
   true >"$job/leader.$$"
   ! has "$job"/why.* || exit 137
-  shell=/bin/sh
+  set -- "$job" "$marker" "$PWD"
+  unset LC_ALL
+  # shellcheck disable=SC1091
+  command . "$1/environment" 2>/dev/null
+  unset SANDPLUG_FOLDER OLDPWD
+  export SANDPLUG_JOB="$2" PWD="$3"
   IFS=:
   set -f
-  for entry in $PATH; do
-    case $entry in /*) [ -x "$entry/bash" ] && shell=$entry/bash && break ;; esac
+  for sandplug_entry in $PATH; do
+    case $sandplug_entry in [!/]* | '') continue ;; esac
+    [ ! -x "$sandplug_entry/bash" ] || launch "$sandplug_entry/bash" "$1"
   done
-  PATH=${SANDPLUG_PATH-$PATH}
-  case $SANDPLUG_LOCALE in
-    =*) LC_ALL=${SANDPLUG_LOCALE#=} ;;
-    *) unset LC_ALL ;;
-  esac
-  unset SANDPLUG_PATH SANDPLUG_LOCALE SANDPLUG_FOLDER OLDPWD
-  export SANDPLUG_JOB="$marker"
-  launch "$shell" "$job"
+  launch /bin/sh "$1"
 }
 
 # Stores a stream's first $head and last $tail bytes. dd writes each read at once, unlike head.
