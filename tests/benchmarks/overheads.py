@@ -94,4 +94,10 @@ def measure():
                 rounds=15,
                 most=1.3,
             ),
+            race(
+                "`from sandplug import create_sandbox`, against the same",
+                importing("from sandplug import create_sandbox"),
+                importing(DEPENDENCIES),
+                rounds=15,
+            ),
         ]

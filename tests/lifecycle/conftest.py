@@ -6,6 +6,7 @@ import tempfile
 import pytest
 
 from sandplug import _ownership, _spec, list_sandboxes, open_sandbox
+from sandplug._provider import waiting
 from tests.lifecycle.cloud import CloudProvider, Service
 from tests.lifecycle.helpers import eventually
 
@@ -32,7 +33,8 @@ def cloud(monkeypatch, state):
     monkeypatch.setattr(
         _spec, "load_provider", lambda name: CloudProvider if name == "cloud" else load(name)
     )
-    monkeypatch.setattr(_ownership, "_PAUSES", (0.01, 0.02, 0.03, 0.04))
+    for module in (_ownership, waiting):
+        monkeypatch.setattr(module, "PAUSES", (0.01, 0.02, 0.03, 0.04))
     yield service
     service.stop()
     eventually(lambda: not service.open_clients, 10)

@@ -14,6 +14,7 @@ from ._drivers import ASYNC, BLOCKING, drive
 from ._errors import ConfigError, SandboxError, UnsupportedError
 from ._ops import arguments
 from ._provider.base import Provider
+from ._provider.waiting import retrying
 from ._results import SandboxInfo, SnapshotInfo
 from ._spec import Target, format_uri, resolve
 
@@ -89,14 +90,14 @@ def _reap(target: Target, dry_run: bool) -> list[SandboxInfo]:
 
 def _list_snapshots(target: Target) -> list[SnapshotInfo]:
     with contextlib.closing(target.provider) as provider:
-        return sorted(_ownership.retrying(lambda: list(provider.list_snapshots())), key=_seniority)
+        return sorted(retrying(lambda: list(provider.list_snapshots())), key=_seniority)
 
 
 def _delete_snapshot(target: Target, snapshot_id: str) -> None:
     if not arguments.text(snapshot_id, "snapshot id"):
         raise ConfigError("The snapshot id is empty. list_snapshots() shows the ids.")
     with contextlib.closing(target.provider) as provider:
-        _ownership.retrying(lambda: provider.delete_snapshot(snapshot_id))
+        retrying(lambda: provider.delete_snapshot(snapshot_id))
     logger.info("Deleted %s snapshot %s", provider.name, snapshot_id)
 
 
@@ -105,7 +106,7 @@ def listed(template: Provider[Any], labels: Mapping[str, str]) -> list[SandboxIn
     if not template.capabilities.attach:
         raise UnsupportedError(f"The {template.name} provider cannot list its sandboxes.")
     with contextlib.closing(_ownership.sibling(template)) as provider:
-        found = _ownership.retrying(lambda: {info.id: info for info in provider.list(labels)})
+        found = retrying(lambda: {info.id: info for info in provider.list(labels)})
     return sorted((info for info in found.values() if _marks.is_ours(info.mark)), key=_seniority)
 
 

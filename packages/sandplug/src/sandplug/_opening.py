@@ -15,7 +15,7 @@ from ._ops.arguments import StrPath
 from ._ops.setup import SetupScript
 from ._ownership import Holding
 from ._provider.base import Provider
-from ._provider.connection import SupportsSettings
+from ._provider.connection import SupportsPreparation, SupportsSettings
 from ._sandbox import Sandbox
 from ._spec import Target, resolve
 from ._telemetry import observe
@@ -207,7 +207,8 @@ async def _settle_in(link: Link, holding: Holding, *, is_new: bool) -> None:
     """Give the channel its working directory and variables, once the sandbox answers."""
     channel, connection = link.channel, holding.connection
     options, seconds = holding.provider.options, holding.provider.ready_seconds
-    await settings.prepare(link)
+    if isinstance(connection, SupportsPreparation):
+        channel.capabilities = await link.driver.offload(connection.prepare)
     if connection.paused:
         await abilities.resume(link)
     if not channel.capabilities.shell:

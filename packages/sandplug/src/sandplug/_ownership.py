@@ -8,18 +8,16 @@ import logging
 import os
 import threading
 import time
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
-from ._errors import AuthError, ConfigError, ProviderError, SandboxGoneError, UnsupportedError
+from ._errors import AuthError, ConfigError, SandboxGoneError, UnsupportedError
 from ._provider.base import MARK_LABEL, Launch, Provider
 from ._provider.connection import Connection
+from ._provider.waiting import PAUSES, is_transient, retrying, unreachable
 
-T = TypeVar("T")
 logger = logging.getLogger("sandplug")
 
 _ATTEMPTS = 3
-_PAUSES = (0.2, 0.5, 1.0, 2.0)
 _owned: set[Holding] = set()
 
 
@@ -99,7 +97,7 @@ def create(provider: Provider[Any], launch: Launch) -> Holding:
     except BaseException as error:
         provider.close()
         if isinstance(error, ConnectionError | TimeoutError):
-            raise _unreachable(error) from error
+            raise unreachable(error) from error
         raise
     logger.info("Created %s sandbox %s", provider.name, connection.id)
     holding = Holding(provider, connection, owned=True)
@@ -130,21 +128,6 @@ def destroy_by_id(provider: Provider[Any], sandbox_id: str) -> bool:
     return True
 
 
-def retrying(call: Callable[[], T]) -> T:
-    """For calls to a service's control plane that are safe to repeat."""
-    for pause in _PAUSES:
-        try:
-            return call()
-        except Exception as error:
-            if not _is_transient(error):
-                raise
-        time.sleep(pause)
-    try:
-        return call()
-    except (ConnectionError, TimeoutError) as error:
-        raise _unreachable(error) from error
-
-
 def _create_once(provider: Provider[Any], launch: Launch) -> tuple[Connection, bool]:
     """The connection, and whether a failed attempt may have made another sandbox."""
     for attempt in range(_ATTEMPTS):
@@ -154,10 +137,10 @@ def _create_once(provider: Provider[Any], launch: Launch) -> tuple[Connection, b
             refused = isinstance(error, AuthError | ConfigError | UnsupportedError)
             if (refused and not attempt) or not provider.capabilities.attach:
                 raise
-            again = _is_transient(error) and attempt < _ATTEMPTS - 1
+            again = is_transient(error) and attempt < _ATTEMPTS - 1
             try:
                 # After a refusal too, as what it left behind must be listed before it can go.
-                if (found := _await_listing(provider, launch)) and _is_transient(error):
+                if (found := _await_listing(provider, launch)) and is_transient(error):
                     return _attach_to_new(provider, found[0]), attempt > 0
             except Exception as second:
                 logger.debug("Could not recover from a failed create: %s", type(second).__name__)
@@ -170,7 +153,7 @@ def _create_once(provider: Provider[Any], launch: Launch) -> tuple[Connection, b
 
 def _attach_to_new(provider: Provider[Any], sandbox_id: str) -> Connection:
     """Some services list a sandbox a moment before they know it by its id."""
-    for pause in _PAUSES:
+    for pause in PAUSES:
         with contextlib.suppress(SandboxGoneError):
             return retrying(lambda: provider.attach(sandbox_id))
         time.sleep(pause)
@@ -184,7 +167,7 @@ def _marked(provider: Provider[Any], launch: Launch) -> list[str]:
 
 def _await_listing(provider: Provider[Any], launch: Launch) -> list[str]:
     """Listings lag behind creation."""
-    for pause in _PAUSES[:3]:
+    for pause in PAUSES[:3]:
         time.sleep(pause)
         if found := _marked(provider, launch):
             return found
@@ -201,15 +184,6 @@ def _destroy_strays(provider: Provider[Any], launch: Launch, spare: str | None) 
             "A failed create may have left a %s sandbox marked %s, which its ttl will end: %s",
             *(provider.name, launch.mark, error),
         )
-
-
-def _is_transient(error: Exception) -> bool:
-    lost = isinstance(error, ConnectionError | TimeoutError)
-    return lost or (isinstance(error, ProviderError) and error.retryable)
-
-
-def _unreachable(error: Exception) -> ProviderError:
-    return ProviderError(f"The provider did not answer: {error!r}", retryable=True)
 
 
 @atexit.register

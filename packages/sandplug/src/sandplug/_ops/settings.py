@@ -10,7 +10,6 @@ import json
 import time
 
 from .._errors import ProviderError, SandboxGoneError
-from .._provider.connection import SupportsPreparation
 from .._provider.options import Options
 from .._wire.envelope import Call
 from .._wire.frames import malformed
@@ -21,19 +20,8 @@ from .listing import base_of
 _NOT_FOUND_GRACE = 15.0  # Some services do not know a sandbox for a moment after making it.
 
 
-async def prepare(link: Link) -> bool:
-    """Let the provider do its part, once. Says whether the sandbox has a shell."""
-    channel = link.channel
-    if isinstance(channel.connection, SupportsPreparation) and not channel.prepared:
-        channel.capabilities = await link.driver.offload(channel.connection.prepare)
-        channel.prepared = True
-    return channel.capabilities.shell
-
-
 async def install(link: Link, seconds: float, *, record: bool) -> None:
     """Wait until the sandbox answers, make the working directory and store the record."""
-    if not await prepare(link):
-        return
     channel = link.channel
     payload = b""
     if record:
@@ -45,8 +33,6 @@ async def install(link: Link, seconds: float, *, record: bool) -> None:
 
 
 async def restore(link: Link, seconds: float) -> None:
-    if not await prepare(link):
-        return
     channel = link.channel
     call = Call("settings.sh", ("paged", "restore", _record_name(link)))
     try:

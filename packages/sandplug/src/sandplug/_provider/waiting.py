@@ -1,4 +1,4 @@
-"""Waits for a service to finish something."""
+"""Waits for a service: to finish something, or to answer again."""
 
 import time
 from collections.abc import Callable
@@ -8,6 +8,7 @@ from .._errors import ProviderError
 
 T = TypeVar("T")
 
+PAUSES = (0.2, 0.5, 1.0, 2.0)
 _TOLERATED_FAILURES = 5
 
 
@@ -30,3 +31,27 @@ def wait_until(check: Callable[[], T | None], *, seconds: float, what: str) -> T
             raise ProviderError(f"Gave up waiting for {what} after {seconds:.0f} s.")
         time.sleep(pause)
         pause = min(pause * 2, 2)
+
+
+def retrying(call: Callable[[], T]) -> T:
+    """For calls to a service's control plane that are safe to repeat."""
+    for pause in PAUSES:
+        try:
+            return call()
+        except Exception as error:
+            if not is_transient(error):
+                raise
+        time.sleep(pause)
+    try:
+        return call()
+    except (ConnectionError, TimeoutError) as error:
+        raise unreachable(error) from error
+
+
+def is_transient(error: Exception) -> bool:
+    lost = isinstance(error, ConnectionError | TimeoutError)
+    return lost or (isinstance(error, ProviderError) and error.retryable)
+
+
+def unreachable(error: Exception) -> ProviderError:
+    return ProviderError(f"The provider did not answer: {error!r}", retryable=True)

@@ -35,7 +35,7 @@ class Channel:
         self.timeout = timeout
         self.workdir = workdir
         self.env = dict(env or {})
-        self.closed = self.prepared = False
+        self.closed = False
         self.capabilities = capabilities
         self._ledger = Ledger()
 
