@@ -1,0 +1,1 @@
+"""Hands a whole task to the agent inside a sandbox."""
