@@ -2,7 +2,9 @@
 
 import subprocess
 import sys
+import threading
 
+import anyio
 import google.auth
 import pytest
 from google.auth.exceptions import DefaultCredentialsError, RefreshError
@@ -77,7 +79,8 @@ def test_the_region_comes_from_the_name_the_option_or_the_environment(emulator, 
             open_sandbox("vertex")
 
 
-def test_a_project_that_is_not_yours_is_named(emulator):
+def test_a_project_that_is_not_yours_is_named(tuned):
+    tuned.behaviour.forbidden_projects.add("other")
     with pytest.raises(AuthError, match="project other"):
         open_sandbox("vertex?project=other")
 
@@ -118,6 +121,22 @@ def test_default_credentials_bring_their_project(emulator, monkeypatch):
     monkeypatch.setattr(google.auth, "default", none)
     with pytest.raises(AuthError, match="gcloud auth application-default login"):
         find_account(Vertex.options_model(), None)
+
+
+def test_the_sdk_is_loaded_off_the_event_loop(emulator, monkeypatch):
+    threads = []
+
+    def watch(*arguments):
+        threads.append(threading.current_thread())
+        return find_account(*arguments)
+
+    async def main():
+        async with create_sandbox("vertex") as sb, create_sandbox(sb.uri):
+            pass
+
+    monkeypatch.setattr("sandplug_vertex._service.find_account", watch)
+    anyio.run(main)
+    assert len(threads) == 2 and threading.current_thread() not in threads
 
 
 def test_the_doctor_looks_for_a_credentials_file(tuned, monkeypatch, tmp_path):

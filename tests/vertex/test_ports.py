@@ -20,6 +20,7 @@ from sandplug.testing.emulation import Fault
 from tests.support.cloud_faults import wait_until
 
 IMAGE = "us-central1-docker.pkg.dev/emulated-project/images/echo:1"
+SIGNER = "sandbox@emulated-project.iam.gserviceaccount.com"
 ECHO = """python3 - <<'END'
 import gzip, http.server, time
 
@@ -51,7 +52,7 @@ def token(emulator, seconds):
 @pytest.fixture(scope="module")
 def container(emulator):
     emulator.behaviour.images[IMAGE] = ECHO
-    spec = f"vertex?kind=container&image={IMAGE}&service_account={emulator.service_account}"
+    spec = f"vertex?kind=container&image={IMAGE}&service_account={SIGNER}"
     with create_sandbox(spec) as sandbox:
         wait_until(lambda: sandbox.native.request("GET").status_code == 200)
         yield sandbox
@@ -148,6 +149,9 @@ def test_bad_input_is_named(container):
     for keywords in ({"port": 0}, {"timeout": 0}, {"content": b"", "json": 1}):
         with pytest.raises(ConfigError, match=next(iter(keywords))):
             container.native.request("GET", **keywords)
+    with pytest.raises(ConfigError, match="header"):
+        container.native.request("GET", headers={"a b": "c"})
+    assert container.native.request("GET", "a b\n?c=d").headers["X-Seen"] == "GET /a%20b%0A?c=d"
     with pytest.raises(UnsupportedError, match="kind=browser"):
         container.native.browser_socket()
 
@@ -158,7 +162,7 @@ def test_a_shell_sandbox_has_no_ports(emulator):
 
 
 def test_a_browser_gives_a_socket_that_opens_until_it_ends(emulator):
-    with create_sandbox("vertex?kind=browser", service_account=emulator.service_account) as sb:
+    with create_sandbox("vertex?kind=browser", service_account=SIGNER) as sb:
         socket = anyio.run(sb.native.abrowser_socket)
         with websockets.sync.client.connect(socket.url, additional_headers=socket.headers) as tools:
             tools.send(json.dumps({"id": 1, "method": "Browser.getVersion"}))
@@ -183,7 +187,7 @@ def test_a_browser_gives_a_socket_that_opens_until_it_ends(emulator):
 
 def test_private_ports_go_through_the_psc_endpoint(emulator):
     port = int(emulator.router.address.partition(":")[2])
-    options = {"ports": port, "psc_projects": "mine", "service_account": emulator.service_account}
+    options = {"ports": port, "psc_projects": "mine", "service_account": SIGNER}
     with create_sandbox(f"vertex?kind=container&image={IMAGE}-files", **options) as first:
         with pytest.raises(ConfigError, match="psc_endpoint.*serviceAttachments"):
             first.endpoint(port)

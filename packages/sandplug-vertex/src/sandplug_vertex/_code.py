@@ -17,7 +17,7 @@ import threading
 import time
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 from sandplug import Capabilities, CodeResult, ConfigError, OutcomeUnknownError, ProviderError
 from sandplug.provider import CodeRequest, Limits, Reply, Request
@@ -159,7 +159,9 @@ class PythonConnection(CodeConnection):
             raise ProviderError(f"The sandbox could not move a file: {error}") from error
 
     def _probe(self) -> dict[str, Any]:
-        return self._order({"task": "probe"}, {}, 2 * _LATENCY).record
+        answer = self._send(_python({"task": "probe", "token": _token()}), {}, 2 * _LATENCY)
+        reports = re.findall(r'\{"epoch".*\}', answer.stdout)
+        return _loads(reports[-1]) if reports else _unusable(answer)
 
     def _interpret(self, request: CodeRequest, seconds: float) -> Answer:
         order = {"task": "code", "code": request.code, "seconds": seconds}
@@ -197,7 +199,8 @@ class JavaScriptConnection(CodeConnection):
     languages = frozenset({"javascript"})
 
     def _probe(self) -> dict[str, Any]:
-        return self._order({}, {}, 2 * _LATENCY).record
+        answer = self._order({}, {}, 2 * _LATENCY)
+        return answer.record or _unusable(answer)
 
     def _interpret(self, request: CodeRequest, seconds: float) -> Answer:
         if nested := [name for name in request.files if "/" in name]:
@@ -220,8 +223,6 @@ class JavaScriptConnection(CodeConnection):
         line = re.compile(f"{token}({{.*}})\n?")
         for record in line.findall(f"{answer.stdout}\n{answer.stderr}"):
             answer.record |= _loads(record)
-        if not (order or then or answer.record):
-            raise Unanswered(f"The interpreter sent no report: {answer.stderr[-500:]}")
         answer.stdout, answer.stderr = line.sub("", answer.stdout), line.sub("", answer.stderr)
         return answer
 
@@ -233,6 +234,10 @@ def _python(order: dict[str, Any]) -> str:
         f"(lambda b: b.exec(b.compile({source!a}, '<sandplug>', 'exec'), "
         f"{{'order': {json.dumps(order)!a}, 'shared': b.globals()}}))(__import__('builtins'))"
     )
+
+
+def _unusable(answer: Answer) -> NoReturn:
+    raise ProviderError(f"The interpreter failed its first check: {answer.stderr[-500:]}")
 
 
 @functools.cache

@@ -68,6 +68,7 @@ class VertexConnection(Connection):
 
     def resume(self) -> None:
         self._change(self._service.sandboxes.resume, "running", "resume a sandbox")
+        self._ports.forget_tokens()  # It may be in another place now.
 
     def snapshot(self) -> str:
         service, snapshots = self._service, self._service.snapshots

@@ -8,6 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
+from urllib.parse import quote
 
 from sandplug import (
     ConfigError,
@@ -21,7 +22,7 @@ from sandplug import (
 from sandplug.provider import error_for_status
 
 from . import _kinds, _tokens
-from ._service import Service, ticks
+from ._service import Service, ticks, tls_context
 
 if TYPE_CHECKING:
     import httpx
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 _MAX_BODY_BYTES = 64 * 2**20
 _ROUTING = "X-Sandbox-Routing-Token"
 _DEVTOOLS_PORT = 9222
+_URL_SYNTAX = "/?&=%:@!$'()*+,;"
 
 
 class Ports:
@@ -72,7 +74,7 @@ class Ports:
             endpoint, client = self.endpoint(port), self._client()
             request = client.build_request(
                 method,
-                f"{endpoint.url}/{path.lstrip('/')}",
+                f"{endpoint.url}/{quote(path.lstrip('/'), safe=_URL_SYNTAX)}",
                 headers=headers,
                 timeout=max(deadline - time.monotonic(), 0.1),
                 **parts,
@@ -81,8 +83,7 @@ class Ports:
             reply = _send(client, request, deadline)
             if reply.status_code != 401 or is_last:  # A 401 means that nothing was done.
                 break
-            self._access.forget()
-            self._route.forget()
+            self.forget_tokens()
         if reply.status_code in (404, 502, 503):  # The router's words for a sandbox that is gone.
             try:
                 self._describe()
@@ -112,6 +113,10 @@ class Ports:
         url = f"ws{found.url.removeprefix('http')}/{path}"
         return Endpoint(url, {"Sec-WebSocket-Protocol": protocols}, found.expires)
 
+    def forget_tokens(self) -> None:
+        self._access.forget()
+        self._route.forget()
+
     def close(self) -> None:
         self._closed = True
         if self._http:
@@ -121,7 +126,7 @@ class Ports:
         import httpx
 
         with self._lock:
-            self._http = self._http or httpx.Client(limits=httpx.Limits())
+            self._http = self._http or httpx.Client(limits=httpx.Limits(), verify=tls_context())
             return self._http
 
     def _find_route(self) -> tuple[Any, str]:
@@ -164,6 +169,8 @@ def _send(client: httpx.Client, request: httpx.Request, deadline: float) -> http
             reply.close()
     except (httpx.ConnectError, httpx.ConnectTimeout) as error:
         raise ProviderError(f"Cannot reach the sandbox: {error}", retryable=True) from error
+    except httpx.LocalProtocolError as error:
+        raise ConfigError(f"That is no valid HTTP request: {error}") from error
     except httpx.RequestError as error:
         raise OutcomeUnknownError(
             f"No whole reply came from the sandbox ({type(error).__name__}). The request took "

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import math
 import os
+import ssl
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -35,8 +37,6 @@ class Service:
     def __init__(self, options: VertexOptions, name: _names.Name | None = None) -> None:
         self.options = options
         with _importing:  # Threads that enter the SDK's import cycles together can deadlock.
-            import httpx
-
             self.account = account = find_account(options, name)
             try:
                 import agentplatform  # type: ignore[import-untyped]
@@ -49,8 +49,7 @@ class Service:
                         "base_url": account.emulator_url,
                         "timeout": _REQUEST_SECONDS * 1000,
                         "retry_options": {"attempts": 1},
-                        # A kill must never queue behind the commands that it should end.
-                        "client_args": {"limits": httpx.Limits(max_keepalive_connections=20)},
+                        **_transport_options(),
                     },
                 )
                 self.engines, self.sandboxes = self.client.runtimes, self.client.sandboxes
@@ -190,6 +189,26 @@ def seconds(moment: Any) -> float | None:
 def state_of(resource: Any) -> str:
     """Such as `running`. Sandboxes have a prefix that templates lack."""
     return str(getattr(resource.state, "value", "unspecified")).removeprefix("STATE_").lower()
+
+
+@functools.cache
+def tls_context() -> ssl.SSLContext:
+    """The SDK would load the certificates three times for each client, at 50 ms a time."""
+    import httpx
+
+    return httpx.create_ssl_context()
+
+
+def _transport_options() -> dict[str, Any]:
+    import httpx
+    from google.auth.transport import mtls
+
+    # No limit on connections: a kill must never queue behind the commands that it should end.
+    blocking = {"limits": httpx.Limits(max_keepalive_connections=20)}
+    if mtls.should_use_client_cert():  # type: ignore[no-untyped-call]
+        return {"client_args": blocking}
+    context = tls_context()
+    return {"client_args": {**blocking, "verify": context}, "async_client_args": {"ssl": context}}
 
 
 def _check(operation: Any, task: str) -> None:

@@ -20,7 +20,7 @@ try:  # A user's json.py must not stand in for ours.
     import tempfile
     import traceback
     from collections.abc import Iterator
-    from typing import Any
+    from typing import IO, Any
 
     with contextlib.suppress(ImportError):
         import subprocess
@@ -42,14 +42,15 @@ def serve(order: Table, shared: Table) -> None:
     if order["task"] == "shell":
         sys.stdout.write(shell(order["command"], order["seconds"], state))
         return
+    if order["task"] == "probe":
+        print(json.dumps({"epoch": state["epoch"], "refusal": probe(state)}))
+        return
     outbox = os.path.join(home, "sandplug-out-" + order["token"])
     record = {"epoch": state["epoch"]}
     try:
         for name, path in order.get("arrivals", {}).items():
             receive(name, os.path.join(order.get("cwd") or home, path))
-        if order["task"] == "probe":
-            record["refusal"] = probe(state)
-        elif order["task"] == "get":
+        if order["task"] == "get":
             with open(order["path"], "rb") as source, open(outbox + ".0", "wb") as target:
                 target.write(source.read(order["limit"]))
         elif order["task"] == "code":
@@ -66,8 +67,7 @@ def serve(order: Table, shared: Table) -> None:
 
 
 def shell(command: str, seconds: float, state: Table) -> str:
-    # With a pipe, we would wait for background processes too.
-    with tempfile.TemporaryFile() as output:
+    with scratch_file() as output:  # With a pipe, we would wait for background processes too.
         with contextlib.suppress(subprocess.TimeoutExpired):
             subprocess.run(
                 ["/bin/sh", "-c", command],
@@ -79,6 +79,14 @@ def shell(command: str, seconds: float, state: Table) -> str:
             )
         output.seek(0)
         return output.read(2**21).decode(errors="replace")
+
+
+def scratch_file() -> IO[bytes]:
+    """In memory where possible, so that a full disk can still be cleared."""
+    try:
+        return open(os.memfd_create("output"), "w+b")
+    except (AttributeError, OSError):
+        return tempfile.TemporaryFile()
 
 
 def probe(state: Table) -> str:

@@ -38,7 +38,7 @@ class VertexEmulator(HttpEmulator):
 
     Attributes:
         token: The one OAuth token that it accepts.
-        service_account: The one account that it signs for.
+        project: The default one. All projects are the same one here.
         page_size: The most that a page holds. As at Google, a page may also be empty.
         behaviour: Delays, limits and failures that a test may change.
     """
@@ -48,7 +48,6 @@ class VertexEmulator(HttpEmulator):
         *("GCLOUD_*", "CLOUDSDK_*", "GCE_METADATA_*"),
     )
     project = "emulated-project"
-    service_account = "sandbox@emulated-project.iam.gserviceaccount.com"
 
     def __init__(self) -> None:
         super().__init__()
@@ -121,7 +120,7 @@ class VertexEmulator(HttpEmulator):
         place = _PLACE.fullmatch(path)
         if not place:
             raise Refusal(404, "There is no such method.")
-        if place[1] not in (self.project, _PROJECT_NUMBER):
+        if place[1] in self.behaviour.forbidden_projects:
             raise Refusal(403, f"Permission denied on resource project {place[1]}.")
         if not re.fullmatch(r"[a-z]+-[a-z]+\d+", place[2]):
             raise Refusal(400, f"Sandboxes are not offered in {place[2]}.")
@@ -154,7 +153,7 @@ class VertexEmulator(HttpEmulator):
         return record.view()
 
     def _sign(self, email: str, claims: Table) -> Table:
-        if email != self.service_account:
+        if not email.endswith(".gserviceaccount.com"):
             raise Refusal(403, "Permission 'iam.serviceAccounts.signJwt' denied.")
         if not 0 < claims.get("exp", 0) - time.time() <= _LONGEST_TOKEN or claims["iss"] != email:
             raise Refusal(400, "A token needs its issuer, and an expiry within 12 hours.")

@@ -59,29 +59,19 @@ class Router:
         if fault := self._faults.meet(first.rpartition(" ")[0]):
             await asyncio.sleep(fault.delay)
         if fault and fault.fails and not fault.after:
-            return _fail(fault.status)
+            _fail(fault.status)
+            return
         port = await asyncio.to_thread(self._open_port, headers)
         if "upgrade" not in headers:  # So that each request has its tokens checked.
             lines = [line for line in lines if not line.lower().startswith("connection:")]
             lines.append("Connection: close")
-        inner_reader, inner_writer = await asyncio.open_connection("127.0.0.1", port)
-        with contextlib.closing(inner_writer):
-            inner_writer.write("\r\n".join([first, *lines, "", ""]).encode("latin-1"))
-            sending = asyncio.create_task(_pipe(reader, inner_writer))
-            try:
-                start = await inner_reader.read(2**16)
-            except OSError:
-                start = b""
-            if start and not (fault and fault.fails):
-                writer.write(start)
-                await _pipe(inner_reader, writer)
-            sending.cancel()
-            await asyncio.wait([sending])
-        if fault and fault.fails:
-            return _fail(fault.status)
-        if not start:
+        head = "\r\n".join([first, *lines, "", ""]).encode("latin-1")
+        loses_reply = fault and fault.fails
+        answered = await _exchange(port, head, reader, None if loses_reply else writer)
+        if fault and loses_reply:
+            _fail(fault.status)
+        elif not answered:
             raise Refusal(502, "Nothing answers on that port.")
-        return None
 
     def _open_port(self, headers: dict[str, str]) -> int:
         token = headers.get("authorization", "").removeprefix("Bearer ")
@@ -114,6 +104,25 @@ def _is_private(sandbox: Record) -> bool:
 def _fail(status: int | None) -> None:
     if status:
         raise Refusal(status, f"Injected fault {status}")
+
+
+async def _exchange(port: int, head: bytes, body: StreamReader, reply: StreamWriter | None) -> bool:
+    """Whether the port answered."""
+    start = b""
+    with contextlib.suppress(OSError):
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        writer.write(head)
+        sending = asyncio.create_task(_pipe(body, writer))
+        try:
+            start = await reader.read(2**16)
+            if start and reply:
+                reply.write(start)
+                await _pipe(reader, reply)
+        finally:
+            writer.close()
+            sending.cancel()
+            await asyncio.wait([sending])
+    return bool(start)
 
 
 async def _pipe(reader: StreamReader, writer: StreamWriter) -> None:

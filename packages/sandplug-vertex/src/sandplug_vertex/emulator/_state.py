@@ -24,7 +24,7 @@ class Behaviour:
     Attributes:
         operation_seconds: How long an operation is pending.
         unreachable_seconds: How long a sandbox that has begun to run takes no request.
-        failing: Collections, and `pause` and `resume`, whose operations fail.
+        failing: Collections, and `pause`, `resume` and `delete`, whose operations fail.
         echoes_spec: Whether the record of a sandbox made from a template has a spec.
         subprocesses: Whether Python code may start them.
         images: The shell command that stands for each container image. By default, a file
@@ -37,6 +37,7 @@ class Behaviour:
     code_seconds: float = 300
     routing_token_seconds: float = 3600
     failing: set[str] = field(default_factory=set)
+    forbidden_projects: set[str] = field(default_factory=set)
     echoes_spec: bool = True
     subprocesses: bool = True
     images: dict[str, str] = field(default_factory=dict)
