@@ -158,6 +158,13 @@ def test_requests_for_each_operation(emulator, sandbox):
         assert len(emulator.faults.requests) == 1
 
 
+@pytest.mark.slow
+def test_a_command_may_outlast_the_services_hold(emulator, sandbox):
+    emulator.faults.clear()
+    assert sandbox.execute("sleep 35; echo done").output == "done\n"
+    assert len(emulator.faults.requests) == 3
+
+
 def test_output_beyond_the_services_log_is_whole(sandbox):
     command = "head -c 3000000 /dev/zero | tr '\\0' '\\377'"
     assert len(sandbox.native.exec(command).stdout) < 3_000_000

@@ -15,6 +15,7 @@ from ._errors import translated
 
 if TYPE_CHECKING:
     from daytona import v2
+    from daytona.v2._sync.daytona import Daytona
 
 SNAPSHOT_PREFIX = "sandplug-snapshot-"
 ENDED = ("destroying", "destroyed")
@@ -28,7 +29,7 @@ class DaytonaConnection(Connection):
     limits = Limits(command_bytes=120_000, reply_bytes=512 * 1024)
     native: v2.Sandbox
 
-    def __init__(self, sandbox: v2.Sandbox, client: v2.Daytona) -> None:
+    def __init__(self, sandbox: v2.Sandbox, client: Daytona) -> None:
         self.id = sandbox.id
         self.native = sandbox
         self.paused = sandbox.state in ASLEEP

@@ -20,6 +20,7 @@ from ._options import DaytonaOptions
 
 if TYPE_CHECKING:
     from daytona import v2
+    from daytona.v2._sync.daytona import Daytona
 
 _PULL_SECONDS = 1800
 _CONNECTIONS = 1000  # Each running command holds one, and a kill must never queue behind them.
@@ -117,7 +118,7 @@ class DaytonaProvider(Provider[DaytonaOptions]):
         self._clients.close()
 
     @functools.cached_property
-    def _client(self) -> v2.Daytona:
+    def _client(self) -> Daytona:
         import daytona
 
         key = self.options.api_key

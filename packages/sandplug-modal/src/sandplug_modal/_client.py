@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from typing import TYPE_CHECKING
 
 from sandplug import AuthError, ProviderError, SandboxError, SandboxGoneError
@@ -61,12 +62,15 @@ def connect(options: ModalOptions) -> modal.Client:
         pair = config["token_id"], config["token_secret"]
         if not all(pair) or any(config[name] for name in OTHER_CREDENTIALS):
             return modal.Client.from_env()
-    return _shared_client(config["server_url"], *pair)
+    return _shared_client(os.getpid(), config["server_url"], *pair)
 
 
 @functools.cache
-def _shared_client(_server_url: str, token_id: str, token_secret: str) -> modal.Client:
-    """Sharing saves each sandbox a handshake and a token request. The SDK closes it at exit."""
+def _shared_client(_pid: int, _url: str, token_id: str, token_secret: str) -> modal.Client:
+    """Sharing saves each sandbox a handshake and a token request. The SDK closes it at exit.
+
+    A forked child gets its own: by resetting its parent's, it would stall the parent's connection.
+    """
     import modal
 
     return modal.Client.from_credentials(token_id, token_secret)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import os
 import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -28,6 +29,7 @@ class ModalConnection(Connection):
         self.id = sandbox.object_id
         self.native = sandbox
         self._snapshots = snapshots
+        self._pid = os.getpid()
 
     def run(self, request: Request) -> Reply:
         from modal.stream_type import StreamType
@@ -71,17 +73,23 @@ class ModalConnection(Connection):
 
     @translated()
     def destroy(self) -> None:
+        self._refuse_fork()
         self.native.terminate()
 
     @translated()
     def close(self) -> None:
-        self.native.detach()
+        if self._pid == os.getpid():
+            self.native.detach()
 
     @translated()
     def check_alive(self) -> None:
         if (code := self.native.poll()) is not None:
             why = "reached its ttl or idle_timeout" if code == 124 else "has ended"
             raise SandboxGoneError(f"Modal sandbox {self.id} {why}.")
+
+    def _refuse_fork(self) -> None:
+        if self._pid != os.getpid():
+            raise ProviderError("Modal's connections do not survive a fork. Attach with sb.uri.")
 
     @contextlib.contextmanager
     def _calling(self) -> Iterator[None]:
@@ -90,6 +98,7 @@ class ModalConnection(Connection):
         The SDK says "not found" of one that is merely starting or unreachable, and its file calls
         turn every other failure of the service into one "unexpected error".
         """
+        self._refuse_fork()
         try:
             with translated():
                 yield

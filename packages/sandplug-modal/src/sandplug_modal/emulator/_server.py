@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import inspect
 import os
 import secrets
 import socket
@@ -103,8 +102,8 @@ class ModalEmulator(Emulator):
         async def replies(stream: Stream[Any, Any]) -> AsyncIterator[Any]:
             request = await stream.recv_message()
             check(stream.metadata, request)
-            result = method(request, stream) if rpc.client_streaming else method(request)
-            if inspect.isasyncgen(result):
+            result: Any = method(request, stream) if rpc.client_streaming else method(request)
+            if rpc.server_streaming:
                 async for fields in result:
                     yield reply_type(**fields)
             else:
@@ -116,7 +115,8 @@ class ModalEmulator(Emulator):
             except SandboxGoneError:
                 raise GRPCError(Status.NOT_FOUND, "Sandbox has already shut down") from None
 
-        cardinality = Cardinality((rpc.client_streaming, rpc.server_streaming))
+        sides = ("STREAM" if on else "UNARY" for on in (rpc.client_streaming, rpc.server_streaming))
+        cardinality = Cardinality["_".join(sides)]
         return Handler(handle, cardinality, rpc.input_type._concrete_class, reply_type)
 
     async def _answer(
@@ -136,5 +136,5 @@ class ModalEmulator(Emulator):
         if fault.status:
             status = _STATUSES.get(fault.status, Status.UNAVAILABLE)
             raise GRPCError(status, f"Injected fault {fault.status}")
-        stream.peer._transport.abort()  # type: ignore[attr-defined]
+        stream.peer._transport.abort()
         await asyncio.Event().wait()  # Losing the connection cancels this.
