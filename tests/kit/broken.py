@@ -158,6 +158,12 @@ class DropsStdin(Native):
         return dataclasses.replace(job, stdin=b"")
 
 
+@breaks("stdin_is_at_its_end_unless_given", "'for the caller' != ''")
+class HandsOverTheCallersStdin(Native):
+    def altered(self, job):
+        return dataclasses.replace(job, stdin=os.read(0, 100)) if job.command == "cat" else job
+
+
 @breaks("an_argument_list_is_never_shell_code", "AssertionError")
 class JoinsArguments(Native):
     def altered(self, job):

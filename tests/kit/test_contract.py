@@ -4,15 +4,35 @@ import functools
 
 import pytest
 
+from sandplug import list_sandboxes
+from sandplug._local.providers import LocalProvider
 from sandplug.testing import ProviderContract
 from tests.support.backends import open_transport, shell_backend
+
+
+def living():
+    return {info.id for info in list_sandboxes("local")}
 
 
 class TestLocal(ProviderContract):
     @pytest.fixture(scope="class")
     @classmethod
     def sandbox_spec(cls):
-        return "local"
+        """Also holds the kit to what it promises a paying user."""
+        create, ttls, crowds = LocalProvider.create, [], []
+        before = living()
+
+        def counting(provider, launch):
+            ttls.append(provider.options.ttl)
+            crowds.append(len(living() - before) + 1)
+            return create(provider, launch)
+
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(LocalProvider, "create", counting)
+            yield "local"
+        assert living() <= before
+        assert len(ttls) <= 25 and max(crowds, default=0) <= 9
+        assert [ttl for ttl in ttls if ttl > 300] in ([], [1800])
 
 
 class TestHost(ProviderContract):

@@ -6,7 +6,7 @@ import collections
 import dataclasses
 import sys
 import textwrap
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Final
 
 import click
 
@@ -17,7 +17,7 @@ from .shared import json_option, print_json, print_table
 if TYPE_CHECKING:
     from ..testing._kit.runner import Verdict
 
-_OUTCOMES = ("passed", "failed", "skipped")
+_OUTCOMES: Final = ("passed", "failed", "skipped")
 
 
 @click.command()

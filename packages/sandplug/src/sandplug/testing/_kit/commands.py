@@ -2,13 +2,32 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import random
 import re
+from collections.abc import Iterator
 
 import pytest
 
 from ... import CommandError, ConfigError, OutputLimitError, Sandbox, SandboxBackendProtocol
 from .rules import ODD_NAMES, Rules, assert_same, plant, quoted, sh
+
+
+@contextlib.contextmanager
+def _typed_ahead(data: bytes) -> Iterator[None]:
+    """Make `data` this process's standard input."""
+    saved = os.dup(0)
+    reader, writer = os.pipe()
+    os.write(writer, data)
+    os.close(writer)
+    os.dup2(reader, 0)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 0)
+        os.close(saved)
+        os.close(reader)
 
 
 class CommandRules(Rules, area="commands"):
@@ -132,8 +151,10 @@ class CommandRules(Rules, area="commands"):
 
     def test_stdin_is_at_its_end_unless_given(self, sb: Sandbox) -> None:
         """Give commands /dev/null or an empty pipe, never the caller's standard input."""
-        result = sb.execute("cat", timeout=self.patience)
-        assert (result.output, result.exit_code) == ("", 0)
+        with _typed_ahead(b"for the caller"):
+            result = sb.execute("cat", timeout=self.patience)
+            unread = os.read(0, 100)
+        assert (result.output, result.exit_code, unread) == ("", 0, b"for the caller")
 
     def test_commands_have_no_terminal(self, sb: Sandbox) -> None:
         """Ask the service for pipes. On a terminal, programs page, colour and prompt."""

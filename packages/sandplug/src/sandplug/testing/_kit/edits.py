@@ -94,6 +94,11 @@ class EditRules(Rules, area="edits"):
     def test_a_character_that_the_encoding_lacks_is_refused(self, sb: Sandbox) -> None:
         assert "日" in str(refusal(sb, b"caf\xe9\n", "caf", "日", encoding="latin-1"))
 
+    def test_an_edit_of_a_large_file_changes_only_its_match(self, sb: Sandbox) -> None:
+        sh(sb, "seq 200000 >f; seq 200000 | sed 's/^123456$/edited/' >expected")
+        assert sb.edit("f", "\n123456\n", "\nedited\n") == 1
+        assert len(set(sh(sb, "md5sum <f; md5sum <expected").splitlines())) == 1
+
     def test_a_binary_file_is_not_edited(self, sb: Sandbox) -> None:
         sb.write("f", b"old\0\1\2")
         with pytest.raises(BinaryFileError):

@@ -21,7 +21,7 @@ from ... import (
     open_sandbox,
 )
 from ..._plugins import load_provider
-from ...provider import Connection, Launch, Provider
+from ...provider import Connection, Launch, Provider, Reply, Request, SupportsSettings
 from .rules import Rules, answers, on_each_loop, quoted, sh
 from .subject import GREETING, Subject
 
@@ -122,6 +122,27 @@ class LifecycleRules(Rules, area="lifecycle"):
         assert answers(sandbox)
         assert [connection.id for connection in made] == [sandbox.id] * len(made)
 
+    def test_a_new_sandbox_may_be_not_found_before_it_is_ready(
+        self, subject: Subject, cleanup: contextlib.ExitStack, monkeypatch: pytest.MonkeyPatch
+    ) -> None:
+        """The core asks a new sandbox again. Provider.create must not destroy it meanwhile."""
+        subject.needs_provider()
+        subject.needs("shell")
+        connection_class = type(subject.shared._channel.connection)
+        if isinstance(subject.shared._channel.connection, SupportsSettings):
+            pytest.skip("the provider declares that it readies sandboxes itself")
+        run, asked = connection_class.run, list[str]()
+
+        def not_found_twice(connection: Connection, request: Request) -> Reply:
+            asked.append(connection.id)
+            if len(asked) <= 2:
+                raise SandboxGoneError("404, from the contract")
+            return run(connection, request)
+
+        monkeypatch.setattr(connection_class, "run", not_found_twice)
+        sandbox = subject.open(cleanup)
+        assert answers(sandbox) and set(asked) == {sandbox.id}
+
     def test_the_listing_shows_a_sandbox_with_its_mark_and_age(self, subject: Subject) -> None:
         """Provider.list must give Launch.mark back, and times in seconds since the epoch."""
         subject.needs("attach")
@@ -142,7 +163,9 @@ class LifecycleRules(Rules, area="lifecycle"):
         attached.close()
         assert answers(subject.shared)
 
-    def test_attaching_restores_the_variables(self, sb: Sandbox, attached: Sandbox) -> None:
+    def test_attaching_restores_the_variables(self, subject: Subject, attached: Sandbox) -> None:
+        subject.needs("shell")
+        subject.needs_provider()
         assert sh(attached, 'printf %s "$CONTRACT_GREETING"') == GREETING
 
     def test_attaching_refuses_options_that_need_a_new_sandbox(self, subject: Subject) -> None:

@@ -7,7 +7,7 @@ import functools
 import inspect
 import time
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 import anyio
 import pytest
@@ -17,6 +17,8 @@ from ..._results import ExecuteResponse, SandboxInfo
 from ..._sandbox import Sandbox
 from . import in_words
 from .subject import SandboxSpec, Subject, examine
+
+T = TypeVar("T")
 
 # Each of these breaks some way of building a shell command or of parsing its output.
 ODD_NAMES = ("a:1:b.txt", "-rf", "$(touch x)", "it's", "two\nlines", ' é *[a]\\n"` ', "%s;&|>")
@@ -62,13 +64,14 @@ class Rules:
         give_up = f"[ $((n += 1)) -lt {self.patience / nap:.0f} ] || exit 99"
         return f"n=0; until {condition}; do {give_up}; sleep {nap}; done"
 
-    def eventually(self, holds: Callable[[], object], what: str, *, extra: float = 0) -> None:
+    def eventually(self, holds: Callable[[], T | None], what: str, *, extra: float = 0) -> T:
         deadline, nap = time.monotonic() + self.patience + extra, 0.05
-        while not holds():
+        while not (found := holds()):
             if time.monotonic() > deadline:
                 raise AssertionError(f"expected that {what}, and waited in vain")
             time.sleep(nap)
             nap = min(nap * 1.5, 2)
+        return found
 
     @contextlib.contextmanager
     def promptly(self) -> Iterator[None]:
@@ -87,8 +90,8 @@ class Rules:
         self.eventually(lambda: sandbox_id not in subject.listed(), what, extra=extra)
 
     def assert_listed(self, subject: Subject, sandbox_id: str) -> SandboxInfo:
-        self.eventually(lambda: sandbox_id in subject.listed(), f"sandbox {sandbox_id} is listed")
-        return subject.listed()[sandbox_id]
+        what = f"sandbox {sandbox_id} is listed"
+        return self.eventually(lambda: subject.listed().get(sandbox_id), what)
 
     def time_out(self, sb: Sandbox, command: str) -> ExecuteResponse:
         """Let a command that prints `ready` time out, with more time on a slow machine."""

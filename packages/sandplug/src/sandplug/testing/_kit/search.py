@@ -10,7 +10,7 @@ from ... import ConfigError, GrepMatch, Listing, Sandbox
 from .rules import Rules, names, plant, sh
 from .subject import Subject
 
-_TREE = {
+_TREE: dict[str, str | bytes] = {
     ".hidden.py": "needle\n",
     "B.txt": "Needle\nÉCOLE\n",
     "a.py": "one\nneedle two\nthree needle needle",
