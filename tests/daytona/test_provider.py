@@ -3,6 +3,7 @@ import os
 import subprocess
 import sys
 import time
+import traceback
 
 import httpx
 import pytest
@@ -145,6 +146,15 @@ def test_abilities_report_a_deleted_sandbox(emulator):
                 ability()
         with pytest.raises(SandboxGoneError):
             sandbox.extend(60)
+
+
+@pytest.mark.parametrize("variable", ["DAYTONA_API_KEY", "DAYTONA_JWT_TOKEN"])
+@pytest.mark.parametrize("secret", ["hush\nhush", "hushé"])
+def test_a_malformed_secret_is_never_shown(emulator, monkeypatch, variable, secret):
+    monkeypatch.setenv(variable, secret)
+    with pytest.raises(sandplug.AuthError) as caught:
+        open_sandbox("daytona")
+    assert "hush" not in "".join(traceback.format_exception(caught.value))
 
 
 def test_requests_for_each_operation(emulator, sandbox):

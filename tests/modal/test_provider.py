@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import time
+import traceback
 
 import httpx
 import pytest
@@ -94,6 +95,15 @@ def test_an_idle_sandbox_ends(emulator):
         wait_until(lambda: not emulator.machines.get(sandbox.id).alive)
         with pytest.raises(SandboxGoneError, match="idle_timeout"):
             sandbox.execute("true")
+
+
+@pytest.mark.parametrize("variable", ["MODAL_TOKEN_SECRET", "MODAL_ACCESS_TOKEN"])
+@pytest.mark.parametrize("secret", ["hush\nhush", "hushé"])
+def test_a_malformed_secret_is_never_shown(emulator, monkeypatch, variable, secret):
+    monkeypatch.setenv(variable, secret)
+    with pytest.raises(sandplug.AuthError) as caught:
+        open_sandbox("modal")
+    assert "hush" not in "".join(traceback.format_exception(caught.value))
 
 
 def test_requests_for_each_operation(emulator, sandbox):

@@ -36,8 +36,8 @@ def _translate(error: Exception) -> SandboxError | None:
     if meaning:
         return ProviderError(message, retryable=meaning == "transient")
     if error.source == "SDK" and error.status_code == 400:  # The SDK's own, not a refusal.
-        if "jwt_token" in message:
-            return AuthError(message)  # It names the variables that are missing or at odds.
+        if any(word in message.lower() for word in ("api_key", "jwt_token")):
+            return AuthError(f"{message} Check {CREDENTIALS}.")
         # After a reply that it could not read, the request may well have taken effect.
         return ProviderError(message, retryable="response" in message)
     return error_for_status(error.status_code or 400, message, credentials=CREDENTIALS)

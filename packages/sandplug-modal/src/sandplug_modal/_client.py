@@ -61,8 +61,17 @@ def connect(options: ModalOptions) -> modal.Client:
     else:
         pair = config["token_id"], config["token_secret"]
         if not all(pair) or any(config[name] for name in OTHER_CREDENTIALS):
+            _check_sendable(config["access_token"] or "", config["oauth_refresh_token"] or "")
             return modal.Client.from_env()
-    return _shared_client(os.getpid(), config["server_url"], *pair)
+    token_id, token_secret = (part.strip() for part in pair)
+    _check_sendable(token_id, token_secret)
+    return _shared_client(os.getpid(), config["server_url"], token_id, token_secret)
+
+
+def _check_sendable(*tokens: str) -> None:
+    """gRPC would quote the secret in its own error."""
+    if not all(token.isascii() and token.isprintable() for token in tokens):
+        raise AuthError(f"A Modal token has a line break or a non-ASCII character. {CREDENTIALS}")
 
 
 @functools.cache
