@@ -14,7 +14,6 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Uncached, some SDKs take 20 s
 
 PROJECT = nox.project.load_toml("pyproject.toml")
 PROVIDERS = sorted(path.parent for path in Path("packages").glob("*/pyproject.toml"))
-SCRIPTS = "packages/sandplug/src/sandplug/_wire/sh"
 PINNED = ("-c", "constraints.txt")
 # Most tests wait for processes, so there are more workers than cores.
 PARALLEL = ("-n", str(min((os.cpu_count() or 1) + 2, 8)), "--dist", "loadscope")
@@ -48,6 +47,10 @@ def everything():
         )
 
 
+def requirements(folder):
+    return "-r", f"tests/{folder}/requirements.txt"
+
+
 def install_all(session, *groups):
     session.install(*PINNED, *everything(), *group("test", "frameworks", *groups))
 
@@ -58,7 +61,7 @@ def lint(session):
     session.install(*PINNED, "ruff")
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
-    session.run("shellcheck", ".ci/run", *Path(SCRIPTS).glob("*.sh"), external=True)
+    session.run("shellcheck", ".ci/run", *Path().glob("packages/*/src/**/*.sh"), external=True)
 
 
 @nox.session(python=OLDEST)
@@ -96,6 +99,25 @@ def tests(session):
     """Every provider's contract, the frameworks' suites, and the examples in the manual."""
     install_all(session)
     session.run("pytest", *PARALLEL, *session.posargs)
+
+
+@nox.session(python=OLDEST)
+def agentkit_official(session):
+    """The AgentKit emulator against the official clients, whose pins conflict with the others."""
+    session.install(
+        "-e.[testing]",
+        "-e./packages/sandplug-agentkit[emulator]",
+        *group("test"),
+        *requirements("agentkit_official"),
+    )
+    session.run("pytest", "tests/agentkit_official", *session.posargs)
+
+
+@nox.session(python=pythons().get(12, NEWEST))
+def deepagents_code(session):
+    """The deepagents-code entry point, which needs Python 3.12."""
+    session.install("-e.", *group("test"), *requirements("deepagents_code"))
+    session.run("pytest", "tests/deepagents_code", *session.posargs)
 
 
 @nox.session(python=OLDEST, default=False)

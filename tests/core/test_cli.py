@@ -87,7 +87,7 @@ def test_doctor_says_what_works_and_what_to_fix(private_state):
 
 
 def test_importing_loads_no_vendor_or_framework():
-    listing = "import sys; from sandplug import *; print(*{name.partition('.')[0] for name in sys.modules})"
+    listing = "import sys; from sandplug import *; print(*{n.split('.')[0] for n in sys.modules})"
     loaded = set(subprocess.check_output([sys.executable, "-c", listing], text=True).split())
     heavy = {"modal", "daytona", "httpx", "deepagents", "mcp", "pytest", "opentelemetry", "trio"}
     assert not loaded & heavy

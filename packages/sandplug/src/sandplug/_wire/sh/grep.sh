@@ -10,7 +10,7 @@ search() {
   shift 8
   if [ -d "$path" ]; then
     enter "$path"
-    [ -r . ] || fail EACCES
+    can_read . || fail EACCES
   else
     need_file "$path"
     only=.//${path##*/} unordered=

@@ -9,7 +9,7 @@ record='%f %s %Y %n//'
 # A link has a second record, for its target, unless it dangles.
 list_entries() {
   enter "$1"
-  [ -r . ] || fail EACCES
+  can_read . || fail EACCES
   printf %s "$PWD"
   next_field
   limit=$2 start=$3 depth=$4

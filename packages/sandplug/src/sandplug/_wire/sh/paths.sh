@@ -8,6 +8,9 @@ locate() {
   esac
 }
 
+# The kernel is asked, as BusyBox's test says yes to any root, even one without capabilities.
+can_read() { { true <"$1"; } 2>/dev/null; }
+
 # Fails if something above $path explains why it cannot be reached.
 check_parents() {
   above=$path
@@ -16,7 +19,7 @@ check_parents() {
     above=${above%/*}
   done
   [ -d "$above/" ] || fail ENOTDIR
-  [ -x "$above/" ] || fail EACCES
+  [ -e "$above/." ] || fail EACCES
 }
 
 need_path() {
@@ -34,7 +37,7 @@ need_regular() {
 need_file() {
   need_path "$1"
   need_regular
-  [ -r "$path" ] || fail EACCES
+  can_read "$path" || fail EACCES
 }
 
 # Only the kernel knows where "link/.." leads.
@@ -48,7 +51,7 @@ enter() {
 }
 
 make_parents() {
-  [ -d "${path%/*}/" ] && [ -x "${path%/*}/" ] && return
+  [ -d "${path%/*}/." ] && return
   check_parents
   mkdir -p "${path%/*}" || exit
 }

@@ -4,7 +4,7 @@
 # A small file goes whole, which is quicker than starting the tools that cut out a page.
 read_text() {
   locate "$1"
-  if [ -z "$raw$again" ] && [ -f "$path" ] && [ -r "$path" ]; then
+  if [ -z "$raw$again" ] && [ -f "$path" ] && can_read "$path"; then
     body=$({ head -c "$(($4 + 100))" "$path" && printf '\n%s\n0 ' "$token"; } 2>/dev/null | base64)
     [ "${#body}" -gt "$(($4 * 77 / 57))" ] || {
       frame "${#body}" "$body"

@@ -31,7 +31,11 @@ begin() {
   folder=${path%/*}
   if [ -e "$path" ]; then
     need_regular
-    [ -w "$path" ] || { true >>"$path"; } || exit
+    # A running program cannot be opened for writing, but it can be replaced.
+    { true >>"$path"; } 2>/dev/null || case $({ true >>"$path"; } 2>&1) in
+      *busy) ;;
+      *) true >>"$path" || exit ;;
+    esac
     # The inode changes with every rename, so the lock goes by name, unless there are several.
     name=${path##*/}
     [ "${#name}" -lt 200 ] || name=long

@@ -5,7 +5,7 @@
 # shellcheck disable=SC2016
 scan_skills() {
   enter "$1"
-  [ -r . ] || fail EACCES
+  can_read . || fail EACCES
   find -L "$PWD" -maxdepth 4 \( -name .git -o -name node_modules \) -prune -o \
     -name SKILL.md -exec sh -c 'for file; do
       printf "\n%s\n%s\n%s\n" "$0" "$file" "$0"
