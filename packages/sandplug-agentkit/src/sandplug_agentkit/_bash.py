@@ -21,6 +21,7 @@ logger = logging.getLogger("sandplug.agentkit")
 
 WAIT_SECONDS = 25.0  # The longest that one request stays silent.
 GRACE_SECONDS = 3.0
+NOT_FOUND_SECONDS = 15.0
 _IDLE_SHELLS = 4
 _ACTIVE = ("pending", "running")
 
@@ -50,6 +51,7 @@ class Shells:
         self._idle: list[str] = []
         self._retiring: set[Errand[None]] = set()
         self._gone = False
+        self._missing_since: float | None = None
 
     async def run(self, request: Request) -> str:
         deadline = anyio.current_time() + request.timeout
@@ -105,8 +107,14 @@ class Shells:
     async def _create(self, shell: str) -> None:
         try:
             await self._post("sessions/create", session_id=shell)
+            self._missing_since = None
         except GatewayError as error:
-            if not error.no_route:
+            # A gateway that is catching up with a new Session says 404 too, but not for long.
+            now = anyio.current_time()
+            self._missing_since = since = (
+                (self._missing_since or now) if error.status == 404 else None
+            )
+            if not (error.no_route or (since and now - since > NOT_FOUND_SECONDS)):
                 raise
             raise UnsupportedError(
                 "This Tool's image has no /v1/bash, which commands and files need. Use an "
@@ -125,7 +133,11 @@ class Shells:
         output, command_id = as_text(reply.get("stdout")), reply.get("command_id")
         running = more = reply.get("status") in _ACTIVE
         while more and len(output) <= self._reply_bytes:
-            reply = await self._poll(shell, reply, command_id=command_id, wait=running)
+            try:
+                reply = await self._poll(shell, reply, command_id=command_id, wait=running)
+            except ProviderError as error:
+                error.retryable = True  # Otherwise the core would take the command as refused.
+                raise
             if reply.get("stdout_gap"):
                 raise ProviderError("The sandbox dropped part of a reply.", retryable=True)
             output += (fresh := as_text(reply.get("stdout")))

@@ -19,7 +19,7 @@ from sandplug import AuthError, ProviderError, SandboxError
 from . import _loop
 from ._http import Json, PerProcess, excerpt, parse_object, proxy_for, tls_context
 from ._options import check_endpoint
-from ._session import Session
+from ._session import NotRunningError, Session
 
 T = TypeVar("T")
 
@@ -160,7 +160,7 @@ class Gateway:
             retryable=status in (404, 408, 409, 429) or status >= 500,
         )
         error.status, error.refused = status, status < 500 and status != 408
-        error.no_route = status == 405 or parse_object(body).get("detail") == "Not Found"
+        error.no_route = status == 405 or parse_object(body).get("detail", words) == "Not Found"
         error.retryable &= not error.no_route
         return error
 
@@ -176,16 +176,17 @@ class Gateway:
     async def _explain(self, failure: GatewayError, used: httpx.URL) -> SandboxError:
         """Only the control plane can tell a Session that ended or moved from a passing fault."""
         denied = failure.status in (401, 403)
-        if self._session and (denied or failure.status == 410 or failure.retryable):
+        if self._session and (denied or failure.status in (404, 410) or failure.retryable):
             try:
                 self.move_to(await _loop.in_thread(self._session.locate))
-            except AuthError:
-                pass  # The endpoint needs no keys, so asking it again may still work.
-            except ProviderError as error:
-                if not error.retryable:
+            except NotRunningError:
+                self.move_to(None)
+                if failure.refused:  # Any other request must not look as if it had no effect.
                     raise
+            except (AuthError, ProviderError):
+                pass  # The endpoint needs no control plane, so asking it again may still work.
             if self._url != used:
-                failure.retryable = True
+                failure.retryable, failure.no_route = True, False
                 return failure
         if denied:
             advice = "api_key" if self._session else "api_key and the endpoint's query"

@@ -32,6 +32,10 @@ def timestamp(value: object) -> float | None:
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
+class NotRunningError(ProviderError):
+    """The Session exists, but waiting will not make it answer."""
+
+
 @dataclass(frozen=True)
 class Record:
     """A Session in a reply. A status that we do not know counts as still starting."""
@@ -83,7 +87,7 @@ class Session:
                 raise
             record = Record.parse({"SessionId": self.id})
         if self._starting_since is not None and record.status in _FAILED:
-            raise ProviderError(
+            raise NotRunningError(
                 f"AgentKit Session {self.id} failed to start. See its logs in the console."
             )
         if record.ended:
@@ -104,7 +108,7 @@ class Session:
         """Its secret URL, or `None` while it starts."""
         record = self.describe()
         if record.paused:
-            raise ProviderError(f"AgentKit Session {self.id} is paused. Call resume() first.")
+            raise NotRunningError(f"AgentKit Session {self.id} is paused. Call resume() first.")
         return self.url_in(record) if record.status in _READY else None
 
     def seconds_left(self) -> float:

@@ -69,9 +69,9 @@ class AgentKitAgent(BaseAgent):
         store = {name: text for name, text in state.items() if name.startswith("sandplug:")}
         turn = _Turn(self.name, ctx, store)
         key = (ctx.app_name, ctx.user_id, ctx.session.id, self.name)
+        told = f"sandplug:agentkit-gone:{self.name}"  # Then the next sandbox is no surprise.
         try:
-            delegate = self._delegate(store, state)
-            events = delegate.astream(
+            events = self._delegate(store, state, replace=bool(store.get(told))).astream(
                 _task_in(ctx),
                 key=key,
                 task_id=turn.task_id,
@@ -80,10 +80,10 @@ class AgentKitAgent(BaseAgent):
             )
             async with contextlib.aclosing(events):
                 async for event in events:
+                    store.pop(told, None)
                     yield turn.translate(event)
         except SandboxGoneError as error:
-            with contextlib.suppress(SandboxError):
-                await delegate.aend(*key)
+            store[told] = "yes"
             yield turn.failure(error, _GONE)
         except SandboxError as error:
             yield turn.failure(error, str(error))
@@ -92,9 +92,13 @@ class AgentKitAgent(BaseAgent):
             logger.exception("Agent %s failed", self.name)
             yield turn.failure(error, "Delegation failed, and the task's outcome is unknown.")
 
-    def _delegate(self, store: dict[str, str], state: Mapping[str, Any]) -> Delegate:
+    def _delegate(
+        self, store: dict[str, str], state: Mapping[str, Any], *, replace: bool = False
+    ) -> Delegate:
         names = AgentKitAgent.model_fields.keys() - _NOT_DELEGATE_FIELDS
         options = {name: getattr(self, name) for name in names} | self.options
+        if replace:
+            options["on_gone"] = "replace"
         for cloud in ("BYTEPLUS", "VOLCENGINE"):
             keys = [state.get(f"{cloud}_{part}") for part in _KEY_PARTS]
             if keys[0] or keys[1]:

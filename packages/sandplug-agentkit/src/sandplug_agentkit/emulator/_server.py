@@ -47,7 +47,7 @@ class Server:
             count = 0
             async for event in events:
                 frame = f"data: {json.dumps(event, ensure_ascii=False)}\r\n\r\n".encode()
-                if count == allowed:
+                if count == allowed or not self.session.machine.alive:
                     yield frame[: len(frame) // 2]
                     request.scope["drop"]()
                     return
