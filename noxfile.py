@@ -138,7 +138,12 @@ def bench(session):
 def pin(session):
     """Write constraints.txt anew, from the latest releases."""
     session.install("uv")
-    wanted = [*everything(), *group(*PROJECT["dependency-groups"]), "nox", "uv"]
+    wanted = [
+        *(each.removeprefix("-e") for each in everything()),
+        *group(*PROJECT["dependency-groups"]),
+        "nox",
+        "uv",
+    ]
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "wanted.txt").write_text("\n".join(wanted))
         compiled = session.run(
