@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import functools
+import inspect
 from collections.abc import Callable, Coroutine
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -44,8 +44,17 @@ def twins(
             seen.report(result)
             return result
 
-    functools.update_wrapper(blocking, operation)
-    functools.update_wrapper(awaitable, operation)
-    awaitable.__name__ = awaitable.__qualname__ = f"a{name}"
-    awaitable.__doc__ = f"The async twin of `{name}`."
+    _describe(blocking, operation, name, operation.__doc__)
+    _describe(awaitable, operation, f"a{name}", f"The async twin of `{name}`.")
     return blocking, awaitable
+
+
+def _describe(method: Any, operation: Callable[..., Any], name: str, doc: str | None) -> None:
+    """Unlike `functools.wraps`, this leaves no way back to the coroutine and its link."""
+    signature = inspect.signature(operation, eval_str=True)
+    parameters = list(signature.parameters.values())[1:]
+    receiver = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
+    method.__signature__ = signature.replace(parameters=[receiver, *parameters])
+    method.__annotations__ = {each.name: each.annotation for each in parameters}
+    method.__annotations__["return"] = signature.return_annotation
+    method.__name__, method.__qualname__, method.__doc__ = name, f"Sandbox.{name}", doc
