@@ -10,7 +10,7 @@ for process in /proc/[0-9]*; do
   old="$old ${process#/proc/}"
 done
 [ "$old" ] && command -v sleep >/dev/null || exit
-sleep "$1" 9>&8 8>&- </dev/null >/dev/null 2>&1 &
+sleep "$1" 9>&8 8>&- >/dev/null 2>&1 &
 # A timer that cannot start has ended by now.
 sleep 0.05 && [ -p "/proc/$!/fd/9" ] || exit
 # shellcheck disable=SC2086
