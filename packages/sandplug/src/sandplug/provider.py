@@ -31,6 +31,7 @@ from ._provider.connection import (
 )
 from ._provider.options import Options, split_hosts
 from ._provider.translation import error_for_status, translating
+from ._provider.transport import first_secret, read_up_to
 from ._provider.values import AnyCase, CommaSeparated, Duration, Size, Switch
 from ._provider.waiting import wait_until
 
@@ -63,7 +64,9 @@ __all__ = [
     "SupportsTransfer",
     "Switch",
     "error_for_status",
+    "first_secret",
     "hookimpl",
+    "read_up_to",
     "split_hosts",
     "translating",
     "wait_until",

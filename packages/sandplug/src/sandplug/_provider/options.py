@@ -30,10 +30,14 @@ def check_variables(env: Mapping[str, str]) -> None:
             raise ValueError(f"the value of {name} is over {MAX_ARGUMENT_BYTES} bytes; use a file")
 
 
-def split_hosts(hosts: Iterable[str]) -> tuple[list[str], list[str]]:
-    """An allow-list as domain names and CIDR ranges. An address is a range of one."""
+def split_hosts(hosts: Iterable[str] | bool | None) -> tuple[list[str], list[str]]:
+    """The `network` option's allow-list, as domain names and CIDR ranges.
+
+    An address is a range of one. Both lists are empty if the option is on, off or not set.
+    Raises `ConfigError` for an entry that has a scheme, a port or a path.
+    """
     domains, ranges = [], []
-    for host in hosts:
+    for host in hosts if isinstance(hosts, Iterable) else ():
         try:
             ranges.append(str(ipaddress.ip_network(host.strip("[]"), strict=False)))
         except ValueError:
@@ -83,7 +87,18 @@ class Options(BaseModel):
     )
     snapshot: str | None = Field(None, min_length=1, description="A snapshot to start from.")
     ttl: Duration = Field(3600.0, description="When the sandbox ends by itself.")
+    idle_timeout: Duration | None = Field(
+        None, gt=0, description="Ends it before its `ttl`, after this long without use."
+    )
     timeout: Duration = Field(600.0, description="For calls that pass none; 0 means no limit.")
+
+    @field_validator("image")
+    @classmethod
+    def _one_word(cls, image: str | None) -> str | None:
+        # Some services put it into a Dockerfile, where a second line would be an instruction.
+        if image is not None and not re.fullmatch(r"\S+", image):
+            raise ValueError("expected an image's name, with no white space")
+        return image
 
     @field_validator("workdir")
     @classmethod
