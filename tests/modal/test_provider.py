@@ -106,6 +106,13 @@ def test_a_malformed_secret_is_never_shown(emulator, monkeypatch, variable, secr
     assert "hush" not in "".join(traceback.format_exception(caught.value))
 
 
+def test_a_token_that_the_sdk_reads_may_not_end_in_a_line_break(emulator, monkeypatch):
+    monkeypatch.setenv("MODAL_ACCESS_TOKEN", "hush\n")
+    with pytest.raises(sandplug.AuthError, match="white space.*MODAL_ACCESS_TOKEN") as caught:
+        open_sandbox("modal")
+    assert "hush" not in "".join(traceback.format_exception(caught.value))
+
+
 def test_requests_for_each_operation(emulator, sandbox):
     for operation in (
         lambda: sandbox.execute("echo hi"),

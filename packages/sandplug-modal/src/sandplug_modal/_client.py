@@ -7,14 +7,14 @@ import os
 from typing import TYPE_CHECKING
 
 from sandplug import AuthError, ProviderError, SandboxError, SandboxGoneError
-from sandplug.provider import translating
+from sandplug.provider import first_secret, translating
 
 from ._options import ModalOptions
 
 if TYPE_CHECKING:
     import modal
 
-CREDENTIALS = "Set MODAL_TOKEN_ID and MODAL_TOKEN_SECRET, or run `modal token new`."
+CREDENTIALS = "MODAL_TOKEN_ID and MODAL_TOKEN_SECRET, or run `modal token new`"
 OTHER_CREDENTIALS = ("access_token", "oidc_token_file", "oauth_refresh_token")
 
 # By class name, the most derived first. Modal's ConnectionError and TimeoutError are not builtins.
@@ -42,7 +42,7 @@ def _translate(error: Exception) -> SandboxError | None:
     meaning = next((_MEANINGS[name] for name in names if name in _MEANINGS), None)
     message = f"Modal: {str(error).rstrip('.') or type(error).__name__}."
     if meaning == "auth":
-        return AuthError(f"{message} {CREDENTIALS}")
+        return AuthError(f"{message} Set {CREDENTIALS}.")
     if meaning == "gone":
         return SandboxGoneError(message)
     return ProviderError(message, retryable=meaning == "transient") if meaning else None
@@ -56,22 +56,15 @@ def connect(options: ModalOptions) -> modal.Client:
     import modal
     from modal.config import config
 
-    if options.token_id and options.token_secret:
-        pair = options.token_id.get_secret_value(), options.token_secret.get_secret_value()
-    else:
-        pair = config["token_id"], config["token_secret"]
-        if not all(pair) or any(config[name] for name in OTHER_CREDENTIALS):
-            _check_sendable(config["access_token"] or "", config["oauth_refresh_token"] or "")
-            return modal.Client.from_env()
-    token_id, token_secret = (part.strip() for part in pair)
-    _check_sendable(token_id, token_secret)
-    return _shared_client(os.getpid(), config["server_url"], token_id, token_secret)
-
-
-def _check_sendable(*tokens: str) -> None:
-    """gRPC would quote the secret in its own error."""
-    if not all(token.isascii() and token.isprintable() for token in tokens):
-        raise AuthError(f"A Modal token has a line break or a non-ASCII character. {CREDENTIALS}")
+    token_id = first_secret(options.token_id or config["token_id"], credentials=CREDENTIALS)
+    secret = first_secret(options.token_secret or config["token_secret"], credentials=CREDENTIALS)
+    if token_id and secret and (options.token_id or not any(map(config.get, OTHER_CREDENTIALS))):
+        return _shared_client(os.getpid(), config["server_url"], token_id, secret)
+    for name in ("token_id", "token_secret", "access_token", "oauth_refresh_token"):
+        token, variable = config[name], f"MODAL_{name.upper()}"
+        if token and token != first_secret(token, credentials=variable):  # The SDK strips none.
+            raise AuthError(f"A Modal token has white space around it. Check {variable}.")
+    return modal.Client.from_env()
 
 
 @functools.cache

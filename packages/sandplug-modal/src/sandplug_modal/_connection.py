@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from sandplug import Endpoint, ProviderError, SandboxGoneError
-from sandplug.provider import Connection, Limits, Reply, Request, wait_until
+from sandplug.provider import Connection, Limits, Reply, Request, read_up_to, wait_until
 
 from ._client import translated
 from ._snapshots import Snapshots
@@ -34,7 +34,7 @@ class ModalConnection(Connection):
     def run(self, request: Request) -> Reply:
         from modal.stream_type import StreamType
 
-        seconds, output = math.ceil(request.timeout), bytearray()
+        seconds = math.ceil(request.timeout)
         deadline = time.monotonic() + seconds
         with self._calling():
             process = self.native.exec(
@@ -45,13 +45,10 @@ class ModalConnection(Connection):
                 process.stdin.write_eof()
                 # This copy of the request holds the claim, so a new one could not take its place.
                 wait_until(lambda: _drain(process.stdin), seconds=seconds, what="stdin")
-            for chunk in process.stdout:
-                output += chunk
-                if len(output) > self.limits.reply_bytes:
-                    break
+            output = read_up_to(process.stdout, self.limits.reply_bytes + 1)
         if time.monotonic() >= deadline:  # The SDK then ends the output as if it were whole.
             raise TimeoutError(f"no answer within {seconds} s")
-        return Reply(bytes(output))
+        return Reply(output)
 
     def put_file(self, path: str, data: bytes) -> None:
         with self._calling():

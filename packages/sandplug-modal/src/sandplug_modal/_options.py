@@ -12,14 +12,9 @@ _LONGEST_TTL = 24 * 3600
 class ModalOptions(Options):
     connection_options = frozenset({"app", "environment", "token_id", "token_secret"})
 
-    image: str | None = Field(
-        None, pattern=r"^\S+$", description="A registry reference, or an `im-` id."
-    )
+    image: str | None = Field(None, description="A registry reference, or an `im-` id.")
     gpu: str | None = Field(None, min_length=1, description="Such as `T4`, or `H100:2` for two.")
     ttl: Duration = Field(3600.0, description="When the sandbox ends by itself; at most 24 h.")
-    idle_timeout: Duration | None = Field(
-        None, gt=0, description="Ends the sandbox after this long without activity."
-    )
     region: str | None = Field(None, min_length=1, description="Where it runs, such as `us-east`.")
     app: str = Field(
         "sandplug", pattern=r"^[\w.-]{1,64}$", description="The Modal app that holds sandboxes."

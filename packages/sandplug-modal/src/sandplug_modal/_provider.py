@@ -25,7 +25,9 @@ class ModalProvider(Provider[ModalOptions]):
     name = "modal"
     options_model = ModalOptions
     capabilities = Capabilities(
-        options=frozenset({"image", "cpu", "memory", "gpu", "labels", "network", "ports"}),
+        options=frozenset(
+            {"image", "cpu", "memory", "gpu", "labels", "network", "ports", "idle_timeout"}
+        ),
         expiry="lifetime",
         allow_list=True,
         snapshot=True,
@@ -37,7 +39,7 @@ class ModalProvider(Provider[ModalOptions]):
 
     def __init__(self, options: ModalOptions) -> None:
         super().__init__(options)
-        self._allowed = split_hosts(options.network if isinstance(options.network, tuple) else ())
+        self._allowed = split_hosts(options.network)
         self._found_app: modal.App | None = None
 
     @translated()
@@ -106,7 +108,7 @@ class ModalProvider(Provider[ModalOptions]):
         if paired or any(config[name] for name in OTHER_CREDENTIALS):
             yield True, "Credentials are set."
         else:
-            yield False, f"No credentials. {CREDENTIALS}"
+            yield False, f"No credentials. Set {CREDENTIALS}."
 
     @property
     def _client(self) -> modal.Client:
