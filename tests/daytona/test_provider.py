@@ -104,8 +104,16 @@ def test_bad_options_are_explained(emulator, query, words):
 def test_a_key_may_be_a_keyword_and_stays_out_of_the_uri(emulator, monkeypatch):
     key = os.environ["DAYTONA_API_KEY"]
     monkeypatch.delenv("DAYTONA_API_KEY")
-    with create_sandbox("daytona", api_key=key) as sandbox:
-        assert sandbox.uri == f"daytona://{sandbox.id}"
+    for given in (key, key + "\n"):
+        with create_sandbox("daytona", api_key=given) as sandbox:
+            assert sandbox.uri == f"daytona://{sandbox.id}"
+
+
+@pytest.mark.parametrize("secret", ["hush\nhush", "hushé"])
+def test_a_malformed_keyword_is_never_shown(emulator, secret):
+    with pytest.raises(AuthError, match="malformed.*api_key") as caught:
+        open_sandbox("daytona", api_key=secret)
+    assert "hush" not in "".join(traceback.format_exception(caught.value))
 
 
 def test_credentials_at_odds_are_named(emulator, monkeypatch):

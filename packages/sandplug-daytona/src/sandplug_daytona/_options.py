@@ -10,16 +10,14 @@ from sandplug.provider import Duration, Options, Size, Switch
 class DaytonaOptions(Options):
     connection_options = frozenset({"api_key"})
 
-    image: str | None = Field(
-        None, pattern=r"^\S+$", description="A registry reference, a registered name or an id."
-    )
+    image: str | None = Field(None, description="A registry reference, a registered name or an id.")
     cpu: float | None = Field(None, gt=0, description="CPU cores, each of two vCPUs.")
     gpu: str | None = Field(
         None, pattern=r"^[\w-]+(:[1-9]\d?)?$", description="Such as `h100`, or `h100:2` for two."
     )
     disk: Size | None = Field(None, ge=2**20, description="Disk, such as `10GiB`.")
     idle_timeout: Duration | None = Field(
-        None, ge=60, description="Deletes the sandbox after this long without activity."
+        None, ge=60, description="Ends it before its `ttl`, after this long without use."
     )
     persistent: Switch | None = Field(
         None, description="Needed for `pause`. On by default, except with a GPU."

@@ -12,7 +12,7 @@ from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
 from sandplug import SandboxGoneError, SandboxInfo, SnapshotInfo
-from sandplug.provider import MARK_LABEL, Capabilities, Launch, Provider, split_hosts
+from sandplug.provider import MARK_LABEL, Capabilities, Launch, Provider, first_secret, split_hosts
 
 from ._connection import ASLEEP, ENDED, SNAPSHOT_PREFIX, DaytonaConnection
 from ._errors import CREDENTIALS, translated
@@ -32,7 +32,9 @@ class DaytonaProvider(Provider[DaytonaOptions]):
     name = "daytona"
     options_model = DaytonaOptions
     capabilities = Capabilities(
-        options=frozenset({"image", "cpu", "memory", "gpu", "labels", "network", "ports"}),
+        options=frozenset(
+            {"image", "cpu", "memory", "gpu", "labels", "network", "ports", "idle_timeout"}
+        ),
         expiry="lifetime",
         allow_list=True,
         snapshot=True,
@@ -46,7 +48,7 @@ class DaytonaProvider(Provider[DaytonaOptions]):
 
     def __init__(self, options: DaytonaOptions) -> None:
         super().__init__(options)
-        self._allowed = split_hosts(options.network if isinstance(options.network, tuple) else ())
+        self._allowed = split_hosts(options.network)
         self._clients = contextlib.ExitStack()
         self._image: str | None = None
         if options.gpu or options.persistent is False:
@@ -121,9 +123,9 @@ class DaytonaProvider(Provider[DaytonaOptions]):
     def _client(self) -> Daytona:
         import daytona
 
-        key = self.options.api_key
         config = daytona.DaytonaConfig(
-            api_key=key.get_secret_value() if key else None,
+            # The SDK checks the secrets that it finds itself.
+            api_key=first_secret(self.options.api_key, credentials="the api_key option"),
             connection_pool_maxsize=_CONNECTIONS,
             events=daytona.v2.SandboxEventsConfig(enabled=False),  # Long polls need no websocket.
         )
