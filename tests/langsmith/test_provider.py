@@ -173,6 +173,8 @@ def test_options_reach_the_service(emulator, query, expected):
         ("cpu=33", "cpu=32"),
         ("retention=0", "retention"),
         ("gpu=T4", "gpu"),
+        ("idle_timeout=5m", "cannot honour idle_timeout"),
+        ("image=a%0A", "white space"),
     ],
 )
 def test_what_langsmith_lacks_is_refused_without_a_request(emulator, query, cause):
@@ -263,6 +265,16 @@ def test_a_snapshot_survives_a_lost_reply_and_others_are_left_alone(emulator, sh
     assert not sandplug.list_snapshots("langsmith")
 
 
+def test_a_pause_and_an_endpoint_get_past_failures(emulator):
+    with create_sandbox("langsmith") as sandbox:
+        routes = ("service-url", "^PATCH ")
+        faults = [emulator.faults.add(Fault(route, status=503, times=2)) for route in routes]
+        assert sandbox.endpoint(8000).headers
+        sandbox.pause()
+        assert [fault.times for fault in faults] == [0, 0]
+        assert state_of(sandbox) == "paused"
+
+
 def test_a_port_needs_its_token(shared):
     shared.write("page", "hello")
     shared.spawn("busybox httpd -f -p 8000")
@@ -297,6 +309,22 @@ def test_a_login_profile_serves_when_there_is_no_key(emulator, shared, tmp_path)
     command = [sys.executable, "-m", "sandplug", "run", "-s", shared.uri, "--", "echo hi"]
     env["LANGSMITH_CONFIG_FILE"] = str(config)
     assert subprocess.check_output(command, env=env) == b"hi\n"
+
+
+@pytest.mark.parametrize(
+    "profile",
+    [{"api_key": "hush\nhush"}, {"api_key": "hushé"}, {"oauth": {"access_token": "hush\nhush"}}],
+)
+def test_a_malformed_secret_in_a_login_profile_is_not_shown(emulator, tmp_path, profile):
+    env, config = emulator.environment(), tmp_path / "config.json"
+    del env["LANGSMITH_API_KEY"]
+    env["LANGSMITH_CONFIG_FILE"] = str(config)
+    profiles = {"a": {**profile, "api_url": emulator.url}}
+    config.write_text(json.dumps({"current_profile": "a", "profiles": profiles}))
+    command = [sys.executable, "-c", "import sandplug; sandplug.open_sandbox('langsmith')"]
+    printed = subprocess.run(command, env=env, capture_output=True, text=True).stderr
+    assert "AuthError: A key or token is malformed" in printed
+    assert "hush" not in printed
 
 
 @pytest.mark.parametrize("key", ["top\nsecret", "topsécret"])

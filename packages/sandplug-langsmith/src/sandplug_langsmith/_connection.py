@@ -68,7 +68,11 @@ class Box(Connection):
             self._client.delete_sandbox(self.id)
 
     def pause(self) -> None:
-        wait_until(self._retain, seconds=60, what=f"an update of {self.id}")
+        box = self._look()
+        # A paused sandbox must last for its `ttl`, not just for the minute of an expired one.
+        if 0 < (box.delete_after_stop_seconds or 0) < (box.idle_ttl_seconds or 0):
+            with self._explained():
+                self._client.update_sandbox(self.id, delete_after_stop_seconds=box.idle_ttl_seconds)
         self._reach("stopped", ("ready",), self._client.stop_sandbox)
 
     def resume(self) -> None:
@@ -79,21 +83,10 @@ class Box(Connection):
             return _snapshots.capture(self._client, self.id)
 
     def endpoint(self, port: int) -> Endpoint:
-        def minted() -> Endpoint:
-            with self._explained():
-                service = self._client.service(self.id, port, expires_in_seconds=_TOKEN_SECONDS)
-            headers = {"X-Langsmith-Sandbox-Service-Token": service.token}
-            return Endpoint(service.service_url.rstrip("/"), headers, epoch(service.expires_at))
-
-        return wait_until(minted, seconds=60, what=f"a URL for {self.id}")
-
-    def _retain(self) -> bool:
-        """A paused sandbox must last for its `ttl`, not just for the minute of an expired one."""
-        box = self._look()
-        if 0 < (box.delete_after_stop_seconds or 0) < (box.idle_ttl_seconds or 0):
-            with self._explained():
-                self._client.update_sandbox(self.id, delete_after_stop_seconds=box.idle_ttl_seconds)
-        return True
+        with self._explained():
+            service = self._client.service(self.id, port, expires_in_seconds=_TOKEN_SECONDS)
+        headers = {"X-Langsmith-Sandbox-Service-Token": service.token}
+        return Endpoint(service.service_url.rstrip("/"), headers, epoch(service.expires_at))
 
     def _reach(self, goal: str, starts: tuple[str, ...], change: Callable[[str], object]) -> None:
         """Stopping and starting are refused when repeated, so each follows a look at the status."""

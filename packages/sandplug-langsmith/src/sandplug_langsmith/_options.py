@@ -15,9 +15,7 @@ GIB = 2**30
 class LangSmithOptions(Options):
     connection_options = frozenset({"api_key", "endpoint"})
 
-    image: str | None = Field(
-        None, pattern=r"^\S+$", description="An image, built once into a snapshot and then reused."
-    )
+    image: str | None = Field(None, description="An image, built once into a reusable snapshot.")
     cpu: float | None = Field(None, gt=0, description="CPU cores, rounded up to a whole number.")
     memory: Size | None = Field(None, description="Memory. Each core comes with 2 to 6 GiB.")
     ttl: Duration = Field(3600.0, ge=60, description="Stop after this long without use.")

@@ -17,7 +17,7 @@ from sandplug import (
     SandboxInfo,
     SnapshotInfo,
 )
-from sandplug.provider import MARK_LABEL, Capabilities, Launch, Provider, translating
+from sandplug.provider import MARK_LABEL, Capabilities, Launch, Provider, first_secret, translating
 
 from . import _snapshots
 from ._connection import ASLEEP, Box, epoch
@@ -47,17 +47,15 @@ class LangSmithProvider(Provider[LangSmithOptions]):
 
     def __init__(self, options: LangSmithOptions) -> None:
         super().__init__(options)
-        key = options.api_key.get_secret_value().strip() if options.api_key else None
         # Read here, because the SDK remembers the first values that it sees.
-        self._key = key or _setting("SANDBOX_API_KEY") or _setting("API_KEY")
+        self._keys = options.api_key, _setting("SANDBOX_API_KEY"), _setting("API_KEY")
         self._endpoint = options.endpoint or _setting("ENDPOINT")
 
     @functools.cached_property
     def _client(self) -> Sandboxes:
-        key, endpoint = self._key, self._endpoint
-        # An HTTP library would quote a key that does not fit a header in its error.
-        if not (key.isascii() and key.isprintable() if key else _has_login()):
-            raise AuthError(f"LangSmith's API key is missing or malformed. Set {CREDENTIALS}.")
+        key, endpoint = first_secret(*self._keys, credentials=CREDENTIALS), self._endpoint
+        if not (key or _has_login()):
+            raise AuthError(f"LangSmith's API key is missing. Set {CREDENTIALS}.")
         from langsmith.sandbox import Sandboxes
 
         root = endpoint and re.sub(r"(/api(/v1|/v2/sandboxes)?)?/*$", "", endpoint, count=1)
@@ -126,8 +124,8 @@ class LangSmithProvider(Provider[LangSmithOptions]):
                 self._client.delete_snapshot(snapshot.id)
 
     def diagnose(self) -> Iterable[tuple[bool, str]]:
-        if self._key or _has_login():
-            yield True, "An API key is set." if self._key else "A login profile is present."
+        if any(self._keys) or _has_login():
+            yield True, "An API key is set." if any(self._keys) else "A login profile is present."
         else:
             yield False, f"Set {CREDENTIALS}."
 
