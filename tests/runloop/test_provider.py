@@ -141,6 +141,8 @@ def test_options_reach_the_service(emulator, query, expected):
     [
         ("ttl=49h", "48h"),
         ("ttl=1h&idle_timeout=5m", "only one"),
+        ("idle_timeout=5m", "expiry=idle"),
+        ("expiry=never", "lifetime"),
         ("idle_timeout=0", "idle_timeout"),
         ("image=a&snapshot=b", "only one"),
         ("image=a%0ARUN id", "image"),
@@ -164,11 +166,12 @@ def test_a_missing_source_is_named(option):
         open_sandbox(f"runloop?{option}=absent")
 
 
-def test_an_idle_timeout_takes_the_place_of_the_lifetime(emulator):
-    with create_sandbox("runloop?idle_timeout=5m") as sandbox:
+@pytest.mark.parametrize(("ttl", "seconds"), [("5m", 300), ("3d", 259200)])
+def test_the_ttl_may_count_idle_time_in_place_of_the_lifetime(emulator, ttl, seconds):
+    with create_sandbox(f"runloop?ttl={ttl}&expiry=idle") as sandbox:
         assert sandbox.capabilities.expiry == "idle"
         assert emulator.devboxes.requests[sandbox.id]["launch_parameters"] == {
-            "lifecycle": {"after_idle": {"idle_time_seconds": 300, "on_idle": "shutdown"}}
+            "lifecycle": {"after_idle": {"idle_time_seconds": seconds, "on_idle": "shutdown"}}
         }
         (info,) = [each for each in sandplug.list_sandboxes("runloop") if each.id == sandbox.id]
         assert info.expires is None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from sandplug import Endpoint, ProviderError, SandboxError, SandboxGoneError
@@ -15,6 +15,7 @@ from sandplug.provider import (
     Limits,
     Reply,
     Request,
+    read_up_to,
     translating,
     wait_until,
 )
@@ -24,7 +25,7 @@ from ._errors import translate
 if TYPE_CHECKING:
     from runloop_api_client import Runloop
     from runloop_api_client.types import DevboxAsyncExecutionDetailView as Execution
-    from runloop_api_client.types import DevboxView, TunnelView
+    from runloop_api_client.types import DevboxView
 
 ASLEEP = ("suspending", "suspended")
 SNAPSHOT_METADATA = {"sandplug": "1"}
@@ -69,7 +70,7 @@ class Devbox(Connection):
     def get_file(self, path: str, limit: int) -> bytes:
         download = self._api.with_streaming_response.download_file
         with self._explained(), download(self.id, path=path) as response:
-            return _take(response.iter_bytes(), limit)
+            return read_up_to(response.iter_bytes(), limit)
 
     def destroy(self) -> None:
         # A refusal is fine if the devbox has ended already, which `_explained` finds out.
@@ -106,14 +107,11 @@ class Devbox(Connection):
         return snapshot_id
 
     def endpoint(self, port: int) -> Endpoint:
-        def enabled() -> TunnelView:
-            with self._explained():
-                # A tunnel is public unless it is asked to be otherwise.
-                return self._look().tunnel or self._api.enable_tunnel(
-                    self.id, auth_mode="authenticated"
-                )
-
-        tunnel = wait_until(enabled, seconds=60, what=f"a tunnel to {self.id}")
+        with self._explained():
+            # A tunnel is public unless it is asked to be otherwise.
+            tunnel = self._look().tunnel or self._api.enable_tunnel(
+                self.id, auth_mode="authenticated"
+            )
         domain = self._client.base_url.host.removeprefix("api.")
         form = os.environ.get("SANDPLUG_RUNLOOP_TUNNEL_URL", "https://{port}-{key}.tunnel.{domain}")
         url = form.format(port=port, key=tunnel.tunnel_key, domain=domain)
@@ -150,7 +148,7 @@ class Devbox(Connection):
         updates = self._api.executions.with_raw_response.stream_stdout_updates
         with updates(execution.execution_id, devbox_id=self.id, timeout=timeout).parse() as stream:
             chunks = (chunk.output.encode(errors="replace") for chunk in stream)
-            return _take(chunks, self.limits.reply_bytes).decode(errors="replace")
+            return read_up_to(chunks, self.limits.reply_bytes).decode(errors="replace")
 
     def _reach(
         self, goal: str, change: Callable[[str], object] | None = None, start: str = ""
@@ -201,12 +199,3 @@ def _living(view: DevboxView) -> DevboxView:
         reason = view.failure_reason or view.shutdown_reason or view.status
         raise SandboxGoneError(f"Devbox {view.id} has ended ({reason}).")
     return view
-
-
-def _take(chunks: Iterable[bytes], limit: int) -> bytes:
-    taken = bytearray()
-    for chunk in chunks:
-        taken += chunk
-        if len(taken) >= limit:
-            break
-    return bytes(taken[:limit])

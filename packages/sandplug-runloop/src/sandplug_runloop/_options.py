@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, SecretStr, field_validator, model_validator
 
-from sandplug.provider import AnyCase, Duration, Options, Size, Switch, split_hosts
+from sandplug.provider import AnyCase, Options, Size, Switch, split_hosts
 
 _GIB = 2**30
 # Every custom size that Runloop sells, smallest first.
@@ -22,9 +22,7 @@ _SIZES = [
 class RunloopOptions(Options):
     connection_options = frozenset({"api_key", "base_url"})
 
-    image: str | None = Field(
-        None, pattern=r"^\S+$", description="An image, built once into a blueprint and then reused."
-    )
+    image: str | None = Field(None, description="An image, built once into a reusable blueprint.")
     cpu: float | None = Field(None, gt=0, description="CPU cores, rounded up to a size on offer.")
     memory: Size | None = Field(None, description="Memory, rounded up to a size on offer.")
     blueprint: str | None = Field(None, min_length=1, description="A blueprint's name or id.")
@@ -32,8 +30,8 @@ class RunloopOptions(Options):
     architecture: Annotated[Literal["x86_64", "arm64"] | None, AnyCase] = Field(
         None, description="`x86_64` or `arm64`."
     )
-    idle_timeout: Duration | None = Field(
-        None, gt=0, description="End after this long without use, in place of `ttl`."
+    expiry: Annotated[Literal["lifetime", "idle"], AnyCase] = Field(
+        "lifetime", description="`idle` makes `ttl` count from the last use."
     )
     secrets: dict[str, str] = Field(
         {}, description="Variables to fill from the account's secrets: `secrets.VARIABLE=name`."
@@ -45,7 +43,7 @@ class RunloopOptions(Options):
     @field_validator("network")
     @classmethod
     def _no_ipv6(cls, network: bool | tuple[str, ...] | None) -> object:
-        if isinstance(network, tuple) and any(":" in cidr for cidr in split_hosts(network)[1]):
+        if any(":" in cidr for cidr in split_hosts(network)[1]):
             raise ValueError("Runloop's policies have no IPv6 addresses")
         return network
 
@@ -53,18 +51,20 @@ class RunloopOptions(Options):
     def _on_offer(self) -> Self:
         if sum(map(bool, (self.image, self.blueprint, self.snapshot))) > 1:
             raise ValueError("give only one of image, blueprint and snapshot")
-        if self.idle_timeout and "ttl" in self.model_fields_set:
-            raise ValueError("Runloop ignores ttl once idle_timeout is set, so give only one")
-        if self.ttl > 48 * 3600:
-            raise ValueError("the longest ttl is 48h; idle_timeout has no such limit")
+        if self.idle_timeout:
+            raise ValueError(
+                "Runloop keeps only one limit, so replace idle_timeout=... with ttl=...&expiry=idle"
+            )
+        if self.expiry == "lifetime" and self.ttl > 48 * 3600:
+            raise ValueError("the longest ttl is 48h, except with expiry=idle")
         if (self.cpu or 0) > 16 or max(self.memory or 0, self.disk or 0) > 64 * _GIB:
             raise ValueError("the most on offer is cpu=16, memory=64GiB and disk=64GiB")
         return self
 
     def launch_parameters(self) -> dict[str, Any]:
         launch: dict[str, Any] = {"architecture": self.architecture} if self.architecture else {}
-        if self.idle_timeout:
-            idle = {"idle_time_seconds": math.ceil(self.idle_timeout), "on_idle": "shutdown"}
+        if self.expiry == "idle":
+            idle = {"idle_time_seconds": math.ceil(self.ttl), "on_idle": "shutdown"}
             launch["lifecycle"] = {"after_idle": idle}
         else:
             launch["keep_alive_time_seconds"] = math.ceil(self.ttl)
@@ -79,7 +79,7 @@ class RunloopOptions(Options):
 
     def egress(self) -> dict[str, Any]:
         """The rules of a network policy that allows only what `network` lists."""
-        domains, ranges = split_hosts(self.network if isinstance(self.network, tuple) else ())
+        domains, ranges = split_hosts(self.network)
         return {
             "allowed_hostnames": sorted(set(domains)),
             "allowed_cidrs": [{"cidr": cidr} for cidr in sorted(set(ranges))],

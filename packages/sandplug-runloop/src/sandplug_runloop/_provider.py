@@ -18,7 +18,15 @@ from sandplug import (
     SandboxInfo,
     SnapshotInfo,
 )
-from sandplug.provider import MARK_LABEL, Capabilities, Launch, Provider, translating, wait_until
+from sandplug.provider import (
+    MARK_LABEL,
+    Capabilities,
+    Launch,
+    Provider,
+    first_secret,
+    translating,
+    wait_until,
+)
 
 from ._connection import ASLEEP, SNAPSHOT_METADATA, Devbox
 from ._errors import CREDENTIALS, translate
@@ -50,16 +58,13 @@ class RunloopProvider(Provider[RunloopOptions]):
 
     def __init__(self, options: RunloopOptions) -> None:
         super().__init__(options)
-        if options.idle_timeout:
-            self.capabilities = dataclasses.replace(self.capabilities, expiry="idle")
-        key = options.api_key.get_secret_value() if options.api_key else None
-        self._key = (key or os.environ.get("RUNLOOP_API_KEY", "")).strip()
+        self.capabilities = dataclasses.replace(self.capabilities, expiry=options.expiry)
+        self._key = options.api_key or os.environ.get("RUNLOOP_API_KEY", "").strip()
 
     @functools.cached_property
     def _client(self) -> Runloop:
-        # An HTTP library would quote a key that does not fit a header in its error.
-        if not (self._key and self._key.isascii() and self._key.isprintable()):
-            raise AuthError(f"Runloop's API key is missing or malformed. Set {CREDENTIALS}.")
+        if not (key := first_secret(self._key, credentials=CREDENTIALS)):
+            raise AuthError(f"Runloop's API key is missing. Set {CREDENTIALS}.")
         import httpx
         from runloop_api_client import DefaultHttpxClient, Runloop
 
@@ -67,7 +72,7 @@ class RunloopProvider(Provider[RunloopOptions]):
         pool = DefaultHttpxClient(http2=False, limits=httpx.Limits(max_connections=None))
         # The SDK would send a create again. The core retries what is safe to repeat.
         return Runloop(
-            bearer_token=self._key, base_url=self.options.base_url, max_retries=0, http_client=pool
+            bearer_token=key, base_url=self.options.base_url, max_retries=0, http_client=pool
         )
 
     @translating(translate)
