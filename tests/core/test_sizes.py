@@ -86,3 +86,10 @@ def test_past_a_limit_the_refusal_names_the_way_out(sandbox, tmp_path):
     with pytest.raises(OutputLimitError, match="max_bytes"):
         sandbox.download("huge", tmp_path / "out/huge", max_bytes=2**30)
     assert os.listdir(tmp_path / "out") == []
+
+
+def test_an_edit_with_very_many_matches_needs_memory_only_for_the_text(local):
+    local.write("many", "x\n" * 200_000)
+    count, peak = peak_memory(lambda: local.edit("many", "x", "y", replace_all=True))
+    assert (count, local.read_bytes("many")) == (200_000, b"y\n" * 200_000)
+    assert peak < 5 * MB

@@ -68,7 +68,7 @@ LIES = [
     b"1 1",
     b"tree",
     b"file",
-    b"5 644 x",
+    b"5 644 1 1 x",
     b"replaced 1 1",
     b"\xff\0",
 ]
@@ -97,7 +97,7 @@ def test_any_answer_gives_a_result_or_a_typed_error(tmp_path, fields):
 def test_a_file_without_an_end_is_cut_off(tmp_path):
     class Endless(Lying):
         def execute(self, command):
-            self.fields = [bytes(2**22), b"0 644 x"] if self.calls else [b"file"]
+            self.fields = [bytes(2**22), b"0 644 1 1 x"] if self.calls else [b"file"]
             return super().execute(command)
 
     with pytest.raises(OutputLimitError):

@@ -1,5 +1,6 @@
 import os
 import sys
+import time
 
 import pytest
 
@@ -73,3 +74,13 @@ def test_host_works_in_a_scratch_folder_that_goes_with_all_its_processes():
         assert os.listdir(sandbox.workdir) == ["file"]
     assert not os.path.exists(sandbox.workdir)
     assert not os.path.exists(f"/proc/{pid}")
+
+
+def test_a_timeout_holds_while_the_caller_is_busy(local):
+    def stall(_):
+        while local.execute("kill -0 $(cat pid)").exit_code == 0:
+            time.sleep(0.05)
+
+    result = local.execute("echo $$ >pid; echo a; sleep 20; touch late", timeout=1, on_output=stall)
+    assert result.timed_out
+    assert local.glob("late") == []

@@ -96,7 +96,7 @@ class _Call:
         self._job = job
         self._patient = style.patient
         self._selector = selector
-        self._deadline = time.monotonic() + (job.timeout or math.inf)
+        self._deadline = time.monotonic() + (job.timeout or math.inf) + 1  # The spawner is first.
         self._killing = self._abandoned = False
         self._pipes: list[int] = []
         self._sinks: dict[int, Callable[[bytes], None]] = {}
@@ -223,6 +223,7 @@ def _request(job: Job, style: Style) -> list[bytes]:
     else:  # Through a shell, for its search of PATH and its codes 126 and 127.
         argv = [b"/bin/sh", b"-c", b'exec "$@"', b"sh", *map(to_bytes, job.command)]
     flags = b"e" * bool(job.on_stderr) + b"i" * bool(job.stdin) + b"p" * style.patient
+    flags += b" %f" % job.timeout if job.timeout else b""
     variables = [to_bytes(f"{name}={value}") for name, value in job.env.items()]
     return [b"run", flags, to_bytes(job.cwd or "/"), b"%d" % len(argv), *argv, *variables]
 

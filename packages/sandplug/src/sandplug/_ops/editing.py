@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import errno
+import functools
 import hashlib
 import random
 import re
 import time
+from collections.abc import Iterator
 
-from .._errors import ConfigError, EditError, OutputLimitError
+from .._errors import EditError, OutputLimitError
 from .._wire import scripts
 from .._wire.frames import malformed, number
 from .._wire.link import Link
@@ -78,7 +80,8 @@ async def _edit_here(
         began = time.monotonic()
         try:
             data = await ranges.fetch_whole(link, path, limit=MAX_WHOLE_TEXT, advice=_TOO_LARGE)
-            edited, count = apply(data, path, old, new, everywhere, requested)
+            work = functools.partial(apply, data, path, old, new, everywhere, requested)
+            edited, count = await link.driver.call(work)
             digest = hashlib.md5(data, usedforsecurity=False).hexdigest()
             await writing.replace(link, path, edited, if_md5=digest)
         except BlockingIOError:
@@ -104,38 +107,43 @@ def apply(
     if not known and (codec != "utf-8" or not (old + new).isascii()):
         raise _needs_encoding(path, codec)
 
-    spans = _matches(text, old, overlapping=not everywhere)
-    if not known and any(start and not text[start - 1].isascii() for start, _ in spans):
-        raise _needs_encoding(path, codec)
-    if not spans or (len(spans) > 1 and not everywhere):
-        raise _wrong_count(path, len(spans))
+    count = 0
+    for start, _ in _matches(text, old, overlapping=not everywhere):
+        count += 1
+        if not known and start and not text[start - 1].isascii():
+            raise _needs_encoding(path, codec)
+    if not count or (count > 1 and not everywhere):
+        raise _wrong_count(path, count)
+    if len(data) + count * (len(new) - len(old)) > 2 * MAX_WHOLE_TEXT:
+        raise OutputLimitError(f"The edit would make {path} too large. {_TOO_LARGE}")
+    return bom + _replaced(data, text, codec if known else "latin-1", old, new, path), count
 
-    codec = codec if known else "latin-1"
-    pieces, position, ending, line_end = [bom], 0, "", -1
-    offset = 0  # Unmatched bytes are copied, as some codecs have two spellings of a character.
+
+def _replaced(data: bytes, text: str, codec: str, old: str, new: str, path: str) -> bytearray:
+    """Unmatched bytes are copied, as some codecs have two spellings of a character."""
+    edited, offset, position, ending, line_end = bytearray(), 0, 0, "", -1
     try:
-        for start, end in spans:
+        for start, end in _matches(text, old, overlapping=False):
             if start > line_end:
                 ending, line_end = _line_ending(text, start)
             kept = len(text[position:start].encode(codec))
             styled = new.replace("\r\n", "\n").replace("\n", ending) if ending else new
-            pieces += data[offset : offset + kept], styled.encode(codec)
+            edited += data[offset : offset + kept] + styled.encode(codec)
             offset, position = offset + kept + len(text[start:end].encode(codec)), end
         if offset + len(text[position:].encode(codec)) != len(data):
-            raise ConfigError(f"{path} cannot be edited as {codec} without changing other bytes.")
+            raise EditError(f"{path} cannot be edited as {codec} without changing other bytes.")
     except UnicodeEncodeError as error:
         character = error.object[error.start]
         raise EditError(f"{path} is {codec}, which has no character {character!r}.") from None
-    return b"".join([*pieces, data[offset:]]), len(spans)
+    return edited + data[offset:]
 
 
-def _matches(text: str, old: str, *, overlapping: bool) -> list[tuple[int, int]]:
+def _matches(text: str, old: str, *, overlapping: bool) -> Iterator[tuple[int, int]]:
     """Where `old` is in the text as `read` shows it. A CRLF is never split."""
     pattern = "(?:\r\n|(?<!\r)\n)".join(re.escape(line) for line in old.split("\n"))
     pattern += "(?!\n)" * old.endswith("\r")
-    if overlapping:
-        return [found.span(1) for found in re.finditer(f"(?=({pattern}))", text)]
-    return [found.span() for found in re.finditer(pattern, text)]
+    for found in re.finditer(f"(?=({pattern}))" if overlapping else f"({pattern})", text):
+        yield found.span(1)
 
 
 def _line_ending(text: str, position: int) -> tuple[str, int]:

@@ -43,6 +43,11 @@ def scan(root: str, skipped: list[str]) -> list[Entry]:
     return entries[1:]
 
 
+def folder_names(entries: list[Entry]) -> bytes:
+    names = [entry.name for entry in entries if stat.S_ISDIR(entry.status.st_mode)]
+    return "".join(f"{name}\0" for name in names).encode(errors="surrogateescape")
+
+
 def contents(entry: Entry, advance: Callable[[int], None]) -> Iterator[bytes]:
     flags = os.O_RDONLY | sum(
         getattr(os, name, 0) for name in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY")

@@ -21,7 +21,15 @@ _BLOCKS = (2**16, 2**12, 2**8, 2**6)
 class Stamp:
     size: int
     mode: int
-    version: bytes
+    links: int
+    inode: bytes
+    modified: bytes
+
+    def follows(self, first: Stamp) -> bool:
+        """The same content, perhaps with more after it. Hard-linked files are edited in place."""
+        grown = self.size > first.size and self.inode == first.inode and self.links == 1
+        # Files under /proc have no size, and a new time at each look.
+        return self == first or grown or not (self.size or first.size)
 
 
 async def fetch(
@@ -37,17 +45,18 @@ async def fetch(
     while True:
         data, wanted, stamp = await _piece(link, path, offset, first)
         first = first or stamp
-        offset += len(data)
-        if max(stamp.size, offset) > limit:
-            raise OutputLimitError(f"{path} is larger than {limit} bytes. {advice}")
-        # Files under /proc have no size, and a new time at each look.
-        if stamp.size and stamp != first:
+        if not stamp.follows(first):
             raise OSError(errno.EAGAIN, "The file changed meanwhile; try again", path)
-        await consume(data, stamp.size)
-        if len(data) < wanted or offset == stamp.size:
-            if stamp is not first and offset < stamp.size:
+        if stamp is not first and first.size:
+            data = data[: max(first.size - offset, 0)]  # A growing log ends where it did at first.
+        offset += len(data)
+        if max(first.size, offset) > limit:
+            raise OutputLimitError(f"{path} is larger than {limit} bytes. {advice}")
+        await consume(data, first.size)
+        if len(data) < wanted or offset >= first.size > 0:
+            if stamp is not first and offset < first.size:
                 raise malformed("a piece of a file")
-            return stamp
+            return first
 
 
 async def fetch_whole(link: Link, path: str, *, limit: int, advice: str) -> bytes:
@@ -105,7 +114,7 @@ async def _native_piece(link: Link, path: str, offset: int) -> tuple[bytes, int,
 def _parse(fields: list[bytes]) -> tuple[bytes, Stamp]:
     try:
         data, stamp = fields
-        size, mode, version = stamp.split(b" ", 2)
-        return data, Stamp(number(size), int(mode, 8) & 0o777, version)
+        size, mode, links, inode, modified = stamp.split(b" ", 4)
+        return data, Stamp(number(size), int(mode, 8) & 0o777, number(links), inode, modified)
     except ValueError:
         raise malformed("a piece of a file") from None

@@ -6,7 +6,8 @@ import re
 
 from .._errors import ConfigError, OutputLimitError
 from .._results import GrepMatch, Listing
-from .._wire.frames import Answer, malformed
+from .._wire.envelope import Call
+from .._wire.frames import Answer, malformed, number
 from .._wire.link import Link
 from .._wire.scripts import to_bytes, to_text
 from . import arguments, encodings, globs, ranges, regexes
@@ -61,7 +62,7 @@ async def grep(
     matches = [match for match in _parse(folder, records, full) if match.path not in odd]
     for name in sorted(odd)[:_MOST_ODD_FILES]:
         try:
-            matches += (await _search_odd(link, name, compiled))[: max_count + 1]
+            matches += await _search_odd(link, name, compiled, regex, max_count + 1)
         except (OSError, OutputLimitError) as error:
             warning = f"A file was not searched: {error}"
     matches.sort(key=lambda match: (to_bytes(match.path), match.line))
@@ -121,15 +122,23 @@ def _parse(folder: str, records: bytes, full: bool) -> list[GrepMatch]:
     return matches
 
 
-async def _search_odd(link: Link, path: str, pattern: re.Pattern[str]) -> list[GrepMatch]:
-    """Search here what the sandbox's grep takes for binary: UTF-16, or text with a stray NUL."""
+async def _search_odd(
+    link: Link, path: str, pattern: re.Pattern[str], regex: bool, most: int
+) -> list[GrepMatch]:
+    """Search what the sandbox's grep takes for binary: UTF-16, or text with a stray NUL."""
     data = await ranges.fetch_whole(link, path, limit=_ODD_FILE_BYTES, advice="")
     codec, bom = encodings.detect(data, None)
-    text = data[len(bom) :].decode(codec, "replace")
+    text = data[len(bom) :].decode(codec, "replace").replace("\r\n", "\n")
     if "\0" in text[:32768] or not text:
         return []
-    lines = text.replace("\r\n", "\n").removesuffix("\n").split("\n")
-    return [GrepMatch(path, n, line) for n, line in enumerate(lines, 1) if pattern.search(line)]
+    lines = text.removesuffix("\n").split("\n")
+    if regex:  # Python's matcher backtracks, so the sandbox's text could hang it.
+        words = ("paged", "match_lines", regexes.to_extended(pattern), most)
+        answer = await link.send(Call("lines.sh", words, payload=text.encode()))
+        found = {number(word) for word in answer.check(path)[0].split()}
+    else:
+        found = {count for count, line in enumerate(lines, 1) if pattern.search(line)}
+    return [GrepMatch(path, n, lines[n - 1]) for n in sorted(found)[:most] if 0 < n <= len(lines)]
 
 
 def _shortened(match: GrepMatch) -> GrepMatch:

@@ -51,7 +51,10 @@ async def upload(
         entries = await link.driver.call(functools.partial(packing.scan, source, skipped))
         meter = _Meter(progress, sum(entry.size for entry in entries))
         archive = packing.archive(entries, meter.advance)
-        (await link.change("archive.sh", "unpack", target, payload=archive)).check(target)
+        if folders := packing.folder_names(entries):
+            (await link.change("archive.sh", "clear_way", target, payload=folders)).check(target)
+        mode = f"{status.st_mode & 0o777:o}"
+        (await link.change("archive.sh", "unpack", target, mode, payload=archive)).check(target)
     elif stat.S_ISLNK(status.st_mode):
         meter = _Meter(progress)
         (await link.change("archive.sh", "make_link", target, os.readlink(source))).check(target)
@@ -122,7 +125,6 @@ async def _download_tree(
 
     if target.exists() and not target.is_dir():
         raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), str(target))
-    target.mkdir(parents=True, exist_ok=True)
     unpacker = Unpacker(target, limit, skip)
     ledger = link.channel.ledger
     serial = ledger.open()

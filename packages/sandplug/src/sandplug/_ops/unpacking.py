@@ -43,6 +43,8 @@ def replacing(target: Path) -> Iterator[BinaryIO]:
 
 class Unpacker:
     def __init__(self, root: Path, limit: int, skip: Callable[[str], None]) -> None:
+        self._is_new = not root.exists()
+        root.mkdir(0o700, parents=True, exist_ok=True)
         self._root = Path(os.path.realpath(root))
         self._room = limit
         self._skip = skip
@@ -102,9 +104,11 @@ class Unpacker:
     def _read_entry(self, header: tarfile.TarInfo) -> _Reader:
         parts = _parts(header.name)
         if header.isdir():
-            if parts:
+            if parts or self._is_new:
                 self._defer(header.name)
-                self._folders.append((self._folder(parts), header.mode & 0o777))
+                folder = self._folder(parts)
+                folder.chmod(header.mode & 0o777 | stat.S_IRWXU)  # Until it has been filled.
+                self._folders.append((folder, header.mode & 0o777))
         elif not parts:
             raise _bad("an entry has no name")
         elif header.issym():

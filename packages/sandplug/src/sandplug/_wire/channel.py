@@ -64,7 +64,7 @@ class Channel:
     def narrow(self, arrived: int) -> bool:
         """Learn from a transport that clips replies without saying so."""
         window = max(_window_for(arrived * 9 // 10), _SMALLEST_WINDOW)
-        if self.raw or window >= self.window or arrived < 2048:
+        if self.raw or window >= self.window or arrived < 900:
             return False
         self.window = window
         return True

@@ -1,6 +1,6 @@
 """Starts commands inside the sandbox. Each has a connection of its own.
 
-    client   run, flags, folder, argument count, arguments..., variables...
+    client   run, flags and after a space the timeout, folder, argument count, arguments..., variables...
     spawner  pipes, with the descriptors for stdout and, as flagged, stderr (e) and stdin (i)
 spawner  started, if flagged (s)
     spawner  exit, code      or      failed, step, errno      or      killed
@@ -13,6 +13,7 @@ import functools
 import os
 import signal
 import socket
+import time
 
 from . import forwarding, messages
 from .loop import Loop
@@ -28,6 +29,7 @@ class _Command:
         self.marker = marker
         self.pid = 0
         self.patient = False
+        self.deadline = 0.0
 
 
 class Spawner:
@@ -47,7 +49,11 @@ class Spawner:
         self._loop.watch(self._keeper.fileno(), self._end)
         self._loop.watch_children(self._exited)
         while True:
-            self._loop.step()
+            deadlines = [each.deadline for each in self._running.values() if each.deadline]
+            self._loop.step(min(min(deadlines) - time.monotonic(), 3600) if deadlines else None)
+            for command in list(self._running.values()):
+                if 0 < command.deadline <= time.monotonic():
+                    self._kill(command)
 
     def _end(self) -> None:
         for pid in self._running:
@@ -102,6 +108,8 @@ class Spawner:
         feed, stdin = pipes.pop()[::-1] if b"i" in flags else (None, self._null)
         command = _Command(client, [reader for reader, _ in pipes], marker)
         command.patient = b"p" in flags
+        if timeout := flags.partition(b" ")[2]:
+            command.deadline = time.monotonic() + float(timeout)
         self._loop.watch(client.fileno(), functools.partial(self._interrupted, command))
         step = b"start"
         try:
@@ -139,17 +147,20 @@ class Spawner:
         except OSError:
             asked = b""
         if command.pid and (asked or not command.patient):
-            # Not reaped yet, so the pid cannot have passed to another process.
-            messages.send(self._keeper, [b"%d" % command.pid, b"SANDPLUG_JOB=" + command.marker])
-            messages.receive(self._keeper)
-            del self._running[command.pid]
-            command.pid = 0
-            _tell(command.client, b"killed")
+            self._kill(command)
         if not asked:
             self._loop.forget(command.client.fileno())
             command.client.close()
             for output in command.outputs:
                 self._loop.watch(output, functools.partial(self._drain, output))
+
+    def _kill(self, command: _Command) -> None:
+        # Not reaped yet, so the pid cannot have passed to another process.
+        messages.send(self._keeper, [b"%d" % command.pid, b"SANDPLUG_JOB=" + command.marker])
+        messages.receive(self._keeper)
+        del self._running[command.pid]
+        command.pid = 0
+        _tell(command.client, b"killed")
 
     def _drain(self, output: int) -> None:
         try:

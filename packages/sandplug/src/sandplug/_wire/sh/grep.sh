@@ -18,7 +18,7 @@ search() {
   fi
   printf %s "$PWD"
   next_field
-  [ "$only" ] || [ -d "$start" ] || {
+  [ "$only" ] || is_there "$start" || {
     next_field
     return
   }

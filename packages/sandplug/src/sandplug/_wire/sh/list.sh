@@ -14,7 +14,7 @@ list_entries() {
   next_field
   limit=$2 start=$3 depth=$4
   shift 4
-  [ -d "$start" ] || return 0
+  is_there "$start" || return 0
   list_records "$@" | head -c "$limit"
 }
 

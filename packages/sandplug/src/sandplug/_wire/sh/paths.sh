@@ -40,6 +40,15 @@ need_file() {
   can_read "$path" || fail EACCES
 }
 
+# Whether the folder $1 is there. If a closed folder hides the answer, that is said.
+is_there() {
+  [ -d "$1" ] && return
+  above=$1
+  until [ -e "$above" ] || [ "$above" = . ]; do above=${above%/*}; done
+  [ ! -d "$above" ] || [ -e "$above/." ] || echo "$above: Permission denied" >&2
+  return 1
+}
+
 # Only the kernel knows where "link/.." leads.
 enter() {
   need_path "$1"

@@ -13,7 +13,7 @@ read_range() {
     copy_blocks "$@" || exit
   fi
   next_field
-  stat -L -c '%s %a %i %y' "$path"
+  stat -L -c '%s %a %h %i %y' "$path"
 }
 
 # dd would take a short read, which files under /proc give, for a whole block.

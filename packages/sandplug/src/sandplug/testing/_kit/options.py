@@ -29,6 +29,7 @@ _SAMPLES: dict[str, Any] = {
     "ports": [8000],
     "snapshot": "any",
     "ttl": 300,
+    "idle_timeout": 300,
 }
 _FETCH = {
     "curl": "curl -sS -m 3 -o /dev/null {}",

@@ -1,0 +1,5 @@
+. ./paged.sh
+. ./payload.sh
+
+# The numbers of the payload's first $2 lines that match the extended expression $1.
+match_lines() { payload | grep -anE -m "$2" -e "$1" | cut -d : -f 1; }

@@ -1,0 +1,59 @@
+"""Transfers and searches that meet what is in the sandbox already."""
+
+import os
+
+import pytest
+
+
+@pytest.fixture
+def there(anywhere):
+    folder = f"{anywhere.workdir}/{os.urandom(4).hex()}"
+    anywhere.mkdir(folder)
+    return folder
+
+
+def test_an_upload_replaces_a_link_that_stands_for_one_of_its_folders(anywhere, there, tmp_path):
+    (tmp_path / "sub").mkdir()
+    (tmp_path / "sub/file").write_text("new")
+    anywhere.execute("mkdir tree other; ln -s ../other tree/sub", cwd=there)
+    anywhere.upload(tmp_path, f"{there}/tree")
+    assert anywhere.execute("find . ! -type d", cwd=there).output == "./tree/sub/file\n"
+
+
+def test_a_private_tree_with_a_read_only_folder_travels_twice_with_its_modes(
+    anywhere, there, tmp_path
+):
+    (tmp_path / "tree/sealed").mkdir(parents=True)
+    (tmp_path / "tree/sealed/file").write_text("a")
+    (tmp_path / "tree/sealed").chmod(0o555)
+    (tmp_path / "tree").chmod(0o750)
+    for _ in range(2):
+        anywhere.upload(tmp_path / "tree", f"{there}/tree")
+        anywhere.download(f"{there}/tree", tmp_path / "back")
+    assert anywhere.execute("stat -c %a tree tree/sealed", cwd=there).output == "750\n555\n"
+    modes = [(tmp_path / name).stat().st_mode & 0o777 for name in ("back", "back/sealed")]
+    assert modes == [0o750, 0o555]
+
+
+def test_a_log_that_keeps_growing_can_be_fetched(anywhere, there, tmp_path):
+    anywhere.execute("head -c 100000 /dev/zero >log", cwd=there)
+    writer = anywhere.spawn("while sleep 0.005; do echo line >>log; done", cwd=there)
+    try:
+        anywhere.download(there, tmp_path)
+        fetched = [(tmp_path / "log").read_bytes(), anywhere.read_bytes(f"{there}/log")]
+    finally:
+        writer.kill()
+    whole = anywhere.read_bytes(f"{there}/log")
+    assert all(len(data) >= 100_000 and whole.startswith(data) for data in fetched)
+
+
+def test_a_search_behind_a_closed_folder_is_flagged(anywhere, there):
+    anywhere.execute("mkdir -p x/y; echo hit >x/y/file; chmod 0 x", cwd=there)
+    assert anywhere.glob("x/y/*", there).truncated
+    assert anywhere.grep("hit", there, glob="x/y/*").truncated
+    assert not anywhere.glob("missing/y/*", there).truncated
+
+
+def test_utf16_text_cannot_hang_a_regular_expression(anywhere, there):
+    anywhere.write(f"{there}/wide", ("a" * 60 + "!\naa\n").encode("utf-16"))
+    assert [match.line for match in anywhere.grep("^(a+)+$", there, regex=True)] == [2]
