@@ -26,11 +26,13 @@ def test_a_private_tree_with_a_read_only_folder_travels_twice_with_its_modes(
     (tmp_path / "tree/sealed").mkdir(parents=True)
     (tmp_path / "tree/sealed/file").write_text("a")
     (tmp_path / "tree/sealed").chmod(0o555)
+    (tmp_path / "tree/own").mkdir(0o700)
+    (tmp_path / "tree/own/file").write_text("b")
     (tmp_path / "tree").chmod(0o750)
     for _ in range(2):
         anywhere.upload(tmp_path / "tree", f"{there}/tree")
         anywhere.download(f"{there}/tree", tmp_path / "back")
-    assert anywhere.execute("stat -c %a tree tree/sealed", cwd=there).output == "750\n555\n"
+    assert anywhere.execute("stat -c %a tree tree/*", cwd=there).output == "750\n700\n555\n"
     modes = [(tmp_path / name).stat().st_mode & 0o777 for name in ("back", "back/sealed")]
     assert modes == [0o750, 0o555]
 

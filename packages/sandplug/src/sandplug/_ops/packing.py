@@ -9,6 +9,8 @@ import tarfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from .._wire.scripts import to_bytes
+
 _CHUNK = 2**20
 _KINDS = {
     stat.S_IFREG: tarfile.REGTYPE,
@@ -34,18 +36,30 @@ def scan(root: str, skipped: list[str]) -> list[Entry]:
     for entry in entries:
         if stat.S_ISDIR(entry.status.st_mode):
             with os.scandir(entry.path) as children:
-                for child in sorted(children, key=lambda child: child.name):
+                for child in children:
                     status = child.stat(follow_symlinks=False)
                     if stat.S_IFMT(status.st_mode) in _KINDS:
                         entries.append(Entry(child.path, f"{entry.name}/{child.name}", status))
                     else:
                         skipped.append(f"{child.path} (not a file, folder or link)")
-    return entries[1:]
+    return sorted(entries[1:], key=lambda entry: entry.name.split("/"))
 
 
 def folder_names(entries: list[Entry]) -> bytes:
-    names = [entry.name for entry in entries if stat.S_ISDIR(entry.status.st_mode)]
-    return "".join(f"{name}\0" for name in names).encode(errors="surrogateescape")
+    return b"".join(to_bytes(entry.name) + b"\0" for entry in _folders(entries))
+
+
+def sealed_folders(entries: list[Entry]) -> bytes:
+    """`mode name` for each folder that is not fully open to its owner, innermost first."""
+    return b"".join(
+        b"%o %s\0" % (entry.status.st_mode & 0o777, to_bytes(entry.name))
+        for entry in reversed(_folders(entries))
+        if ~entry.status.st_mode & stat.S_IRWXU
+    )
+
+
+def _folders(entries: list[Entry]) -> list[Entry]:
+    return [entry for entry in entries if stat.S_ISDIR(entry.status.st_mode)]
 
 
 def contents(entry: Entry, advance: Callable[[int], None]) -> Iterator[bytes]:
@@ -64,13 +78,11 @@ def contents(entry: Entry, advance: Callable[[int], None]) -> Iterator[bytes]:
 
 
 def archive(entries: list[Entry], advance: Callable[[int], None]) -> Iterator[bytes]:
-    # Folders come last, deepest first: BusyBox cannot fill one that it has made read-only.
-    folders = [entry for entry in entries if stat.S_ISDIR(entry.status.st_mode)]
-    others = [entry for entry in entries if not stat.S_ISDIR(entry.status.st_mode)]
-    for entry in (*others, *reversed(folders)):
+    """Folders are open to their owner here: BusyBox cannot fill one that it made read-only."""
+    for entry in entries:
         header = tarfile.TarInfo(entry.name)
         header.type = _KINDS[stat.S_IFMT(entry.status.st_mode)]
-        header.mode = entry.status.st_mode & 0o777
+        header.mode = entry.status.st_mode & 0o777 | stat.S_IRWXU * header.isdir()
         header.mtime = max(int(entry.status.st_mtime), 0)
         header.size = entry.size
         if header.issym():

@@ -50,11 +50,7 @@ async def upload(
     if stat.S_ISDIR(status.st_mode):
         entries = await link.driver.call(functools.partial(packing.scan, source, skipped))
         meter = _Meter(progress, sum(entry.size for entry in entries))
-        archive = packing.archive(entries, meter.advance)
-        if folders := packing.folder_names(entries):
-            (await link.change("archive.sh", "clear_way", target, payload=folders)).check(target)
-        mode = f"{status.st_mode & 0o777:o}"
-        (await link.change("archive.sh", "unpack", target, mode, payload=archive)).check(target)
+        await _upload_tree(link, entries, target, status.st_mode & 0o777, meter)
     elif stat.S_ISLNK(status.st_mode):
         meter = _Meter(progress)
         (await link.change("archive.sh", "make_link", target, os.readlink(source))).check(target)
@@ -67,6 +63,19 @@ async def upload(
     if not meter.done:
         meter.advance(0)
     await _finish(link, meter, skipped)
+
+
+async def _upload_tree(
+    link: Link, entries: list[packing.Entry], target: str, mode: int, meter: _Meter
+) -> None:
+    for step, payload in (
+        ("clear_way", packing.folder_names(entries)),
+        ("unpack", packing.archive(entries, meter.advance)),
+        ("seal", packing.sealed_folders(entries)),
+    ):
+        if payload:
+            answer = await link.change("archive.sh", step, target, f"{mode:o}", payload=payload)
+            answer.check(target)
 
 
 async def download(

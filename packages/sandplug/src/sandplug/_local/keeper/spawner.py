@@ -1,12 +1,13 @@
 """Starts commands inside the sandbox. Each has a connection of its own.
 
-    client   run, flags and after a space the timeout, folder, argument count, arguments..., variables...
+    client   run, "flags[ timeout]", folder, argument count, arguments..., variables...
     spawner  pipes, with the descriptors for stdout and, as flagged, stderr (e) and stdin (i)
-spawner  started, if flagged (s)
+    spawner  started, if flagged (s)
     spawner  exit, code      or      failed, step, errno      or      killed
 
-A client that sends one more byte before the exit has its command killed. So has one that hangs up,
-unless flagged patient (p), which covers a caller that died. Later output is read and dropped.
+A command is killed at its timeout, or when its client sends one more byte. Unless flagged patient
+(p), it is also killed when the client hangs up, which covers a caller that died. Later output is
+read and dropped.
 """
 
 import functools

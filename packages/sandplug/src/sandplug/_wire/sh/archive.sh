@@ -30,6 +30,13 @@ unpack() {
   payload | tar -xpof - && { [ -z "$wanted" ] || chmod "$wanted" .; }
 }
 
+# The payload has "mode name" for each folder, ending in NUL.
+# shellcheck disable=SC2016
+seal() {
+  enter "$1"
+  payload | xargs -0r sh -c 'for each; do chmod "${each%% *}" "${each#* }" || exit 255; done' sh
+}
+
 make_link() {
   locate "$1"
   make_parents
