@@ -1,13 +1,17 @@
 """What goes to the engine, and what happens when its answers are lost or differ."""
 
+import io
 import os
 import struct
+import tarfile
+from unittest import mock
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from sandplug import ConfigError, ProviderError, UnsupportedError, create_sandbox, open_sandbox
+from sandplug_docker._archives import put_file
 from sandplug_docker._engine import Frames
 from tests.docker.doubles import Proxy, serving
 
@@ -43,6 +47,16 @@ def test_large_data_travels_as_archives(proxy, proxied):
     proxied.write("large", data)
     assert proxy.requests == [*EXEC, *[PUT] * 4, *EXEC]
     assert proxied.read_bytes("large") == data
+
+
+@pytest.mark.parametrize(("size", "blocks"), [(0, 3), (1, 4), (512, 4), (513, 5)])
+def test_an_archive_has_no_padding_for_podman_to_trip_on(size, blocks):
+    engine = mock.Mock()
+    put_file(engine, "container", "/folder/file", b"x" * size)
+    sent = engine.call.call_args.args[2]
+    assert len(sent) == blocks * 512
+    with tarfile.open(fileobj=io.BytesIO(sent)) as archive:
+        assert archive.extractfile("file").read() == b"x" * size
 
 
 def test_a_file_is_fetched_as_an_archive(sandbox):

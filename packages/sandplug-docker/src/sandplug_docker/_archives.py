@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import posixpath
 import tarfile
 import time
@@ -51,14 +50,9 @@ def get_file(engine: Engine, container: str, path: str, limit: int) -> bytes:
 
 
 def _put(engine: Engine, container: str, folder: str, entry: tarfile.TarInfo, data: bytes) -> None:
-    packed = io.BytesIO()
     entry.mtime = int(time.time())
-    with tarfile.open(fileobj=packed, mode="w") as archive:
-        archive.addfile(entry, io.BytesIO(data))
-    engine.call(
-        "PUT",
-        f"/containers/{container}/archive",
-        packed.getvalue(),
-        path=folder,
-        copyUIDGID="false",
-    )
+    # Nothing may follow the two blocks that end an archive. Podman stops reading there, and now
+    # and then fails with a broken pipe on the padding that `tarfile.open` would add.
+    ending = bytes(-len(data) % tarfile.BLOCKSIZE + 2 * tarfile.BLOCKSIZE)
+    archive, path = entry.tobuf() + data + ending, f"/containers/{container}/archive"
+    engine.call("PUT", path, archive, path=folder, copyUIDGID="false")
