@@ -51,8 +51,14 @@ def get_file(engine: Engine, container: str, path: str, limit: int) -> bytes:
 
 def _put(engine: Engine, container: str, folder: str, entry: tarfile.TarInfo, data: bytes) -> None:
     entry.mtime = int(time.time())
-    # Nothing may follow the two blocks that end an archive. Podman stops reading there, and now
-    # and then fails with a broken pipe on the padding that `tarfile.open` would add.
+    # Podman now and then fails with a broken pipe to its unpacker, which may stop reading at the
+    # two blocks that end an archive. So no padding follows them, and that failure is tried again.
     ending = bytes(-len(data) % tarfile.BLOCKSIZE + 2 * tarfile.BLOCKSIZE)
     archive, path = entry.tobuf() + data + ending, f"/containers/{container}/archive"
-    engine.call("PUT", path, archive, path=folder, copyUIDGID="false")
+    for last in (False, False, True):
+        try:
+            engine.call("PUT", path, archive, path=folder, copyUIDGID="false")
+            return
+        except EngineError as error:
+            if last or "broken pipe" not in str(error):
+                raise
