@@ -5,14 +5,19 @@ import contextlib
 
 import pytest
 
+from sandplug import create_sandbox
+
 BEFORE, AFTER = ("".join(f"{word} {n}\n" for n in range(30_000)) for word in ("old", "newer"))
 
 
-@pytest.mark.parametrize("holder", ["999999.1", "1.1"], ids=["gone", "pid reused"])
+@pytest.mark.parametrize(
+    "holder", ["$space-999999.1", "$space-1.1", "0-1.1"], ids=["gone", "pid reused", "elsewhere"]
+)
 def test_a_dead_holders_lock_and_draft_are_cleared(anywhere, holder):
     anywhere.write("locked/file", "a")
     anywhere.write("locked/.sandplug-draft.dead", "half")
-    anywhere.run(["ln", "-s", f"{holder}.dead", "/tmp/.sandplug-lock.file"], check=True)
+    plant = f"read space _ </proc/self/mountinfo; ln -s {holder}.dead locked/.sandplug-lock.file"
+    anywhere.run(f"{plant}; touch -h -d 2001-01-01 locked/.sandplug-lock.file", check=True)
     assert anywhere.edit("locked/file", "a", "b") == 1
     assert (
         anywhere.execute("ls -A locked; ls -A /tmp | grep -c -e -lock -e -break").output
@@ -31,3 +36,20 @@ def test_a_cancelled_write_leaves_the_old_or_the_new_content_and_nothing_else(lo
         asyncio.run(cancel_after(milliseconds / 1000))
         assert local.read_bytes("other").decode() in (BEFORE, AFTER)
         assert len(local.ls()) == 2
+
+
+def test_edits_from_two_sandboxes_that_share_a_folder_all_land(tmp_path):
+    (tmp_path / "file").write_text(BEFORE)
+    options = {"mounts": [f"{tmp_path}:/data:rw"]}
+
+    async def edit_all(*sandboxes):
+        edits = [
+            sandboxes[n % 2].aedit("/data/file", f"\nold {n}\n", f"\nnew {n}\n")
+            for n in range(1, 21)
+        ]
+        await asyncio.gather(*edits)
+
+    with create_sandbox("local", **options) as one, create_sandbox("local", **options) as two:
+        asyncio.run(edit_all(one, two))
+    assert (tmp_path / "file").read_text().count("new") == 20
+    assert [path.name for path in tmp_path.iterdir()] == ["file"]

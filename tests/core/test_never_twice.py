@@ -124,7 +124,8 @@ def test_a_forked_child_gets_results_of_its_own(tmp_path):
     assert sandbox.execute("exit 6").exit_code == 6
 
 
-def test_a_transport_that_never_answers_gives_a_typed_error(tmp_path):
+@pytest.mark.parametrize(("stdin", "error"), [(0, OutcomeUnknownError), (200_000, ProviderError)])
+def test_a_transport_that_never_answers_gives_a_typed_error(stdin, error):
     released = threading.Event()
 
     class Silent:
@@ -135,8 +136,8 @@ def test_a_transport_that_never_answers_gives_a_typed_error(tmp_path):
             return reply("")
 
     try:
-        with pytest.raises(OutcomeUnknownError, match="once or not at all"):
-            Sandbox.wrap(Silent()).execute("true", timeout=0.1)
+        with pytest.raises(error, match="came back from the sandbox"):
+            Sandbox.wrap(Silent()).execute("true", timeout=0.1, stdin=bytes(stdin))
     finally:
         released.set()
 

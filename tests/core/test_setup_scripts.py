@@ -87,3 +87,15 @@ def test_a_script_that_cannot_be_read_is_refused_by_name(script, tmp_path):
     for path in (tmp_path / "missing.sh", tmp_path, script(b"\x7fELF\0\0")):
         with pytest.raises(ConfigError, match=path.name):
             result_of(path)
+
+
+def test_a_script_runs_as_a_file(script):
+    text = '#!/bin/bash\nset -u\n[[ "${BASH_SOURCE[0]}" == "$0" ]] && echo main >out\n'
+    assert result_of(script(text)) == "main\n"
+
+
+def test_every_form_of_a_reference_is_sent_but_none_in_a_comment(script, monkeypatch):
+    for name in "ABCDE":
+        monkeypatch.setenv(name, name.lower())
+    text = 'cat >out <<END\n# ${A}\nEND\necho "${B^^} # ${#C}" \\\\${D} "[$E]" >>out # not ${E}\n'
+    assert result_of(script(text)) == "# a\nB # 1 \\d []\n"

@@ -1,5 +1,6 @@
 """Runs every Python block of the manual as a program of its own."""
 
+import ast
 import contextlib
 import os
 import pkgutil
@@ -51,7 +52,7 @@ def run(program, page, folder):
 
 @pytest.mark.parametrize(("page", "code", "not_run"), blocks())
 def test_a_block_runs_or_at_least_compiles(page, code, not_run, tmp_path):
-    compile(code, page, "exec")
+    compile(code, page, "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
     if not not_run:
         (tmp_path / "block.py").write_text(code)
         run(tmp_path / "block.py", page, tmp_path)

@@ -121,6 +121,7 @@ class Podman:
                     "CONTAINERS_CONF": f"{folder}/containers.conf",
                     "CONTAINERS_REGISTRIES_CONF": f"{folder}/registries.conf",
                 },
+                cwd=folder,  # conmon leaves a file there when a container runs out of memory.
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,

@@ -8,6 +8,7 @@ The async driver suspends through anyio, on asyncio or trio.
 from __future__ import annotations
 
 import math
+import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine
@@ -110,6 +111,8 @@ class _Async(Driver):
     ) -> T:
         if native and timeout is None:
             return await native()
+        if native and timeout and _on_asyncio():
+            return await _without_waiting_to_unwind(native, timeout)
         with anyio.move_on_after(timeout):
             if native:
                 return await native()
@@ -123,6 +126,28 @@ class _Async(Driver):
 
     def shield(self) -> AbstractContextManager[object]:
         return anyio.CancelScope(shield=True)
+
+
+def _on_asyncio() -> bool:
+    asyncio = sys.modules.get("asyncio")
+    try:
+        return bool(asyncio and asyncio.current_task())
+    except RuntimeError:
+        return False
+
+
+async def _without_waiting_to_unwind(call: Callable[[], Awaitable[T]], timeout: float) -> T:
+    """A cancelled backend may wait for its subprocess, and so for the command that we must kill."""
+    import asyncio
+
+    task = asyncio.ensure_future(call())
+    task.add_done_callback(lambda done: done.cancelled() or done.exception())
+    try:
+        if (await asyncio.wait([task], timeout=timeout))[0]:
+            return task.result()
+    finally:
+        task.cancel()
+    raise TimeoutError(f"no answer within {timeout:.0f} s")
 
 
 BLOCKING: Driver = _Blocking()

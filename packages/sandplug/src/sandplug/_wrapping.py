@@ -11,6 +11,7 @@ from typing import Any
 from ._errors import ConfigError, ProviderError, SandboxError
 from ._provider.connection import Connection, Limits, Reply, Request
 from ._provider.translation import translating
+from ._wire.frames import Unexplained
 
 
 class WrappedBackend(Connection):
@@ -69,4 +70,4 @@ def _translate(error: Exception) -> SandboxError:
     lost = isinstance(error, ConnectionError | TimeoutError | subprocess.TimeoutExpired)
     # subprocess's errors quote the command, which holds variables and file contents.
     detail = "" if isinstance(error, subprocess.SubprocessError) else f": {str(error)[:200]}"
-    return ProviderError(f"The backend raised {type(error).__name__}{detail}", retryable=lost)
+    return Unexplained(f"The backend raised {type(error).__name__}{detail}", retryable=lost)

@@ -44,7 +44,12 @@ def run(
     stdin = sys.stdin.buffer.read() if feed else None
     with create_sandbox(spec, setup_script_path=setup) as sandbox:
         for local, remote in uploads:
-            sandbox.upload(local, remote)
+            try:
+                sandbox.upload(local, remote)
+            except IsADirectoryError:
+                if os.path.isdir(local):
+                    raise
+                sandbox.upload(local, f"{remote}/{os.path.basename(local)}")
         result = sandbox.execute(
             line, timeout=seconds, stdin=stdin, on_output=None if as_json else _show
         )

@@ -167,5 +167,5 @@ def _wrong_count(path: str, count: int) -> EditError:
 def _needs_encoding(path: str, codec: str) -> EditError:
     return EditError(
         f"{path} is not valid {codec}, and this edit could damage it. "
-        "Pass encoding= with the file's encoding, such as 'cp1252' or 'shift_jis'."
+        "Pass encoding= with the file's encoding, such as 'cp1252', 'latin-1' or 'shift_jis'."
     )

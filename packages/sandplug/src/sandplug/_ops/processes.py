@@ -81,7 +81,8 @@ class Process:
 
     async def _wait(self, link: Link, timeout: float | None) -> int:
         due = time.monotonic() + (math.inf if timeout is None else arguments.seconds(timeout))
-        while (code := (await self._job(link).poll(due - time.monotonic())).exit_code) is None:
+        job, deadline = self._job(link), due + link.channel.limits.latency_seconds
+        while (code := (await job.poll(due - time.monotonic(), deadline)).exit_code) is None:
             if time.monotonic() >= due:
                 raise TimeoutError(f"Process {self._id} is still running after {timeout} s.")
         return code

@@ -5,6 +5,8 @@ from __future__ import annotations
 import logging
 import os
 import re
+import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from .._errors import ConfigError, SetupError
@@ -16,10 +18,15 @@ logger = logging.getLogger("sandplug.setup")
 
 SETUP_SECONDS = 300
 _MAX_SCRIPT_BYTES = 16 * 2**20
-_REFERENCE = re.compile(r"(?<!\\)\$\{([A-Za-z_][A-Za-z0-9_]*)[}:?+#%/-]")
-_COMMENT_LINE = re.compile(r"^[ \t]*#.*", re.M)
-_PLAIN_SHELL = re.compile(r"#! *(/usr)?/bin/(env +)?(ba)?sh *\n")
-_RUN_FROM_FILE = 'f=$(mktemp) && cat >"$f" && { $1 "$f" </dev/null; c=$?; rm -f "$f"; exit $c; }'
+_REFERENCE = re.compile(r"(?<!\\)(?:\\\\)*\$\{#?([A-Za-z_]\w*)", re.A)
+_CODE_BEFORE_COMMENT = re.compile(r"""((?:\\.|'[^']*'|"(?:\\.|[^"\\])*"|[^\\'"])*?)(?<!\S)#""")
+_HERE_DOCUMENT = re.compile(r"""(?<!<)<<-?\s*['"\\]?([A-Za-z_]\w*)""")
+_PLAIN_SHELL = re.compile(r"(/usr)?/bin/(env +)?(ba)?sh")
+# From a file, as scripts expect: they look at $0 and BASH_SOURCE. $1 is the interpreter.
+_RUN = (
+    'set -- "${1:-${BASH:-/bin/sh}}" "$(mktemp)"; cat >"$2" || exit; '
+    '$1 "$2" </dev/null; set -- $? "$2"; rm -f "$2"; exit "$1"'
+)
 
 
 @dataclass(frozen=True)
@@ -46,11 +53,13 @@ class SetupScript:
         sent = await self._host_variables(link)
         if sent:
             logger.info("Passing %s to the setup script %s", ", ".join(sent), self.path)
-        line, stdin = self.text, None
-        if self.text.startswith("#!") and not _PLAIN_SHELL.match(self.text):
-            interpreter = self.text[2:].partition("\n")[0].strip().replace("'", "'\\''")
-            line, stdin = f"set -- '{interpreter}'; {_RUN_FROM_FILE}", self.text
-        result = await commands.execute(link, line, timeout=SETUP_SECONDS, env=sent, stdin=stdin)
+        interpreter = self.text[2:].partition("\n")[0].strip() * self.text.startswith("#!")
+        if _PLAIN_SHELL.fullmatch(interpreter):
+            interpreter = ""  # Whichever shell the image has.
+        line = f"set -- {shlex.quote(interpreter)}; {_RUN}"
+        result = await commands.execute(
+            link, line, timeout=SETUP_SECONDS, env=sent, stdin=self.text
+        )
         if not result.exit_code:
             return
         output = result.output
@@ -65,10 +74,24 @@ class SetupScript:
 
     async def _host_variables(self, link: Link) -> dict[str, str]:
         """The host's value of each `${NAME}` that the sandbox does not define itself."""
-        referenced = _REFERENCE.findall(_COMMENT_LINE.sub("", self.text))
+        referenced = _REFERENCE.findall("\n".join(_without_comments(self.text)))
         names = sorted(os.environ.keys() & set(referenced))
         if not names:
             return {}
         probe = "".join(f'[ -z "${{{name}+set}}" ] || echo {name}\n' for name in names)
         defined = (await commands.execute(link, probe, timeout=SETUP_SECONDS)).output.split()
         return {name: os.environ[name] for name in names if name not in defined}
+
+
+def _without_comments(script: str) -> Iterator[str]:
+    """So that a name in a comment sends no secret. In a here-document, # starts none."""
+    terminator = None
+    for line in script.split("\n"):
+        if terminator:
+            terminator = None if line.strip() == terminator else terminator
+        else:
+            code = _CODE_BEFORE_COMMENT.match(line)
+            line = code[1] if code else line
+            opening = _HERE_DOCUMENT.search(line)
+            terminator = opening[1] if opening else None
+        yield line

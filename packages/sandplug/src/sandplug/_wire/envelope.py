@@ -20,6 +20,8 @@ class Call:
 
     Attributes:
         seconds: How long one copy may work. `None` means the sandbox's default timeout.
+        deadline: When to stop asking. Without one, the call and each piece of its payload get
+            `allowance` seconds, or else the sandbox's default timeout.
         changes: It must take effect at most once, and so carries a claim.
         payload: Bytes that the script reads with `payload`. An iterable is read once.
         serial: The request's number, if the caller opened it and will discard its files.
@@ -32,6 +34,7 @@ class Call:
     changes: bool = False
     seconds: float | None = None
     deadline: float | None = None
+    allowance: float | None = None
     serial: int | None = None
 
 

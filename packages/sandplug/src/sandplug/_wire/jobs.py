@@ -22,6 +22,7 @@ from .link import Link
 
 STREAM_WINDOW = 4 * 2**20  # What the sandbox holds for a reader that follows the output.
 _LONGEST_WAIT = 50.0  # Proxies tend to drop a connection that is silent for a minute.
+_SHELLS_OWN = ("UID", "EUID", "PPID", "SHELLOPTS", "BASHOPTS")  # bash refuses to export these.
 _STATE = re.compile(r"\bexit\.(\d{1,3})\b")
 
 
@@ -79,13 +80,10 @@ class RemoteJob:
         limit = link.channel.limits.call_seconds
         self._longest_wait = min(_LONGEST_WAIT, limit * 0.6) if limit else _LONGEST_WAIT
 
-    async def start(
-        self, command: Command, serial: int, wait: float, deadline: float | None = None
-    ) -> Status:
+    async def start(self, command: Command, serial: int, wait: float) -> Status:
         script = _job_script(command, self._watch, follows=wait > 0)
-        call = self._call(
-            "start.sh", ("start_job", command.cwd or ".", len(script)), wait, deadline
-        )
+        call = self._call("start.sh", ("start_job", command.cwd or ".", len(script)), wait, None)
+        call.allowance = wait or None
         call.payload, call.changes, call.serial = script + command.stdin, True, serial
         answer = await self._link.send(call)
         if answer.error_name == "ESRCH":
@@ -104,20 +102,28 @@ class RemoteJob:
         """Kill the job, or keep it from starting if its request has not arrived yet."""
         if self._refused:
             return
-        if isinstance(cause, OutcomeUnknownError | ProviderError):
-            # The transport is in trouble, so the caller does not wait for this.
-            link = Link(self._link.channel, BLOCKING)
-            _threads.submit(lambda: drive(RemoteJob(link, self._name, Watch({}))._cancel(serial)))
-        else:
-            with self._link.driver.shield():
-                await RemoteJob(self._link, self._name, Watch({}))._cancel(serial)
+        link = self._link
 
-    async def _cancel(self, serial: int) -> None:
-        deadline = time.monotonic() + 5 + self._link.channel.limits.latency_seconds
-        call = self._call("start.sh", ("cancel_job", "cancel"), 0, deadline)
-        call.changes, call.serial, call.seconds = True, serial, 5
-        with contextlib.suppress(Exception):  # The sandbox's own watchdog remains.
+        def cancel() -> bool:
+            return drive(
+                RemoteJob(Link(link.channel, BLOCKING), self._name, Watch({}))._cancel(serial)
+            )
+
+        if isinstance(cause, OutcomeUnknownError | ProviderError):
+            _threads.submit(cancel)  # The transport is in trouble, so the caller does not wait.
+            return
+        with link.driver.shield():
+            # In a thread, where a second Ctrl-C or cancellation cannot stop it.
+            if not await link.driver.finish(cancel) and link.channel.arun:
+                await RemoteJob(link, self._name, Watch({}))._cancel(serial)
+
+    async def _cancel(self, serial: int) -> bool:
+        call = self._call("start.sh", ("cancel_job", "cancel"), 0, None)
+        call.changes, call.serial, call.seconds, call.allowance = True, serial, 5, 5
+        with contextlib.suppress(Exception):  # The watchdog and the next sweep remain.
             await self._link.send(call)
+            return True
+        return False
 
     async def _ask(self, call: Call) -> Status:
         answer = await self._link.send(call)
@@ -198,9 +204,7 @@ async def _follow(link: Link, job: RemoteJob, command: Command, serial: int) -> 
     allowed = (command.timeout or math.inf) + 1
     staging = len(command.stdin) + len(command.line) > link.channel.command_bytes // 2
     began = time.monotonic()
-    status = await job.start(
-        command, serial, allowed, None if staging else began + allowed + latency
-    )
+    status = await job.start(command, serial, allowed)
     link.channel.ledger.settle(serial, claimed=False)
     due = (time.monotonic() if staging else began) + allowed
     try:
@@ -260,12 +264,15 @@ def _launch(command: Command) -> bytes:
     def word(text: str) -> bytes:
         return scripts.quote_raw(scripts.to_bytes(text))
 
-    lines = [b"export " + word(f"{name}={value}") for name, value in command.env.items()]
+    settings = {name: word(f"{name}={value}") for name, value in command.env.items()}
+    reserved = [settings.pop(name) for name in _SHELLS_OWN if name in settings]
+    run = b" ".join([b"exec env", *reserved]) if reserved else b"exec"
+    lines = [b"export " + setting for setting in settings.values()]
     if not isinstance(command.line, str):
-        lines.append(b"exec " + b" ".join(map(word, command.line)))
+        lines.append(b" ".join([run, *map(word, command.line)]))
     elif len(line := word(command.line)) <= MAX_ARGUMENT_BYTES:
-        lines.append(b'exec "$1" -c -- ' + line + b' "${1##*/}"')
+        lines.append(run + b' "$1" -c -- ' + line + b' "${1##*/}"')
     else:
         lines.insert(0, b"printf %s " + line + b' >"$2/command" || exit 126')
-        lines.append(b"""exec "$1" -c '. "$0"' "$2/command\"""")
+        lines.append(run + b""" "$1" -c '. "$0"' "$2/command\"""")
     return b"\n".join(lines)

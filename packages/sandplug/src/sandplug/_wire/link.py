@@ -15,7 +15,7 @@ from .._errors import OutcomeUnknownError, ProviderError
 from .._provider.connection import Request
 from .channel import MAX_BODY_BYTES, Channel
 from .envelope import Call, Envelope
-from .frames import Answer, Frame, Garbled, find_frame, malformed
+from .frames import Answer, Frame, Garbled, Unexplained, find_frame, malformed
 from .scripts import Word
 from .staging import pack
 
@@ -91,7 +91,7 @@ class Link:
                 return await attempt()
             except (ConnectionError, TimeoutError, Garbled, ProviderError) as error:
                 hopeless = isinstance(error, ProviderError) and not error.retryable
-                if hopeless and not (changes and tries):
+                if hopeless and not (changes and (tries or isinstance(error, Unexplained))):
                     raise
                 if hopeless or pause is None or time.monotonic() + pause >= deadline:
                     raise _given_up(error, changes) from error
@@ -109,7 +109,9 @@ class Link:
     async def _exchange(self, envelope: Envelope) -> Answer:
         call, channel = envelope.call, self.channel
         deadline = call.deadline or (
-            time.monotonic() + (channel.timeout or math.inf) + channel.limits.latency_seconds
+            time.monotonic()
+            + (call.allowance or channel.timeout or math.inf)
+            + channel.limits.latency_seconds
         )
 
         async def page(skip: int) -> Frame:

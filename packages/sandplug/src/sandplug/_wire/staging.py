@@ -61,6 +61,7 @@ def _most_bytes(envelope: Envelope) -> int:
 
 async def _open_stage(link: Link, envelope: Envelope) -> str:
     call = Call("stage.sh", ("reply", "open_stage"), serial=envelope.serial)
+    call.allowance = envelope.call.allowance
     if Envelope(link.channel, call, 0).room < 0:
         raise ProviderError("The limit on a command's size is too low: sandplug needs 4 KiB.")
     envelope.has_files = True

@@ -17,7 +17,7 @@ has_kernel() {
 run_code() {
   [ -d "$folder" ] || mkdir -m 700 "$folder" 2>/dev/null
   [ -O "$folder" ] && [ ! -L "$folder" ] || exit
-  lock "code.$name"
+  lock code "$folder"
   trap 'rm -f "$held"' EXIT
   [ ! -s "$folder/busy" ] || interrupt # Its caller died while waiting.
   has_kernel || start_kernel

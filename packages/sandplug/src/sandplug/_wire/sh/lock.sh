@@ -1,32 +1,41 @@
 # A lock is a symbolic link to its holder's name: made in one step, and without flock.
 . ./alive.sh
 
+# Takes the lock $1, in the folder $2 if that can hold one: sandboxes that share it share the lock.
 lock() {
-  for base in /tmp /var/tmp /dev/shm "${path%/*}"; do [ -w "$base" ] && break; done
-  set -- "$base/.sandplug-lock.$1"
-  misses=0
-  until refusal=$(ln -sn "$self.$token" "$1" 2>&1); do
-    if holder=$(readlink "$1"); then
-      misses=0
-      is_alive "${holder%.*}" || break_lock "$1" "$holder"
+  # The id of a mount tells apart processes whose pids mean different things.
+  { read -r space _ </proc/self/mountinfo; } 2>/dev/null || space=0
+  for base in "$2" /tmp /var/tmp /dev/shm; do
+    until refusal=$(LC_ALL=C ln -sn "$space-$self.$token" "$base/.sandplug-lock.$1" 2>&1); do
+      case $refusal in *"File exists") ;; *) continue 2 ;; esac
+      break_if_dead "$base/.sandplug-lock.$1"
       sleep "0.0$((${self%%.*} % 4 + 1))"
-    elif [ "$((misses += 1))" -gt 20 ]; then
-      echo "$refusal" >&2
-      exit 1
-    fi
+    done
+    held=$base/.sandplug-lock.$1
+    return
   done
-  held=$1
+  echo "$refusal" >&2
+  exit 1
 }
 
 # Of all who find the holder dead, only the one with the right to break its lock does so.
-break_lock() {
-  right=$base/.sandplug-break.$2
-  if ln -sn "$self.$token" "$right" 2>/dev/null; then
+break_if_dead() {
+  holder=$(readlink "$1") && ! is_held "$1" "$holder" || return 0
+  set -- "$1" "$holder" "$base/.sandplug-break.$holder"
+  if ln -sn "$space-$self.$token" "$3" 2>/dev/null; then
     [ "$(readlink "$1")" != "$2" ] || rm -f "$1" "${path%/*}/.sandplug-draft.${2##*.}"
     removed=$?
-    rm -f "$right"
+    rm -f "$3"
     [ "$removed" = 0 ] || exit 1
-  elif breaker=$(readlink "$right") && ! is_alive "${breaker%.*}"; then
-    break_lock "$right" "$breaker"
+  else
+    break_if_dead "$3"
   fi
+}
+
+# A holder that we cannot see is given a minute.
+is_held() {
+  case $2 in
+    "$space"-*) set -- "${2#*-}" && is_alive "${1%.*}" ;;
+    *) [ -z "$(find "$1" -prune ! -mmin -1 2>/dev/null)" ] ;;
+  esac
 }

@@ -39,12 +39,12 @@ begin() {
     # The inode changes with every rename, so the lock goes by name, unless there are several.
     name=${path##*/}
     [ "${#name}" -lt 200 ] || name=long
-    lock "$name"
+    lock "$name" "$folder"
     describe
     if [ "$links" -gt 1 ]; then
       rm -f "$held"
       held=
-      lock "$inode"
+      lock "$inode" /tmp
       describe
     fi
     [ -w "$folder/" ] || { open_state && folder=$mine; } || fail EACCES

@@ -39,6 +39,9 @@ sweep() {
       *.*) case " $garbage " in *" ${entry%%.*} "*) ;; *) false ;; esac ;;
       *) [ "$entry" -lt "$floor" ] ;;
     esac || continue
+    # Its client gave up on it, and the request to stop it may not have arrived.
+    [ ! -e "$entry/script" ] || [ -e "$entry/finished" ] ||
+      /bin/sh "$mine/$entry/script" stop cancel </dev/null
     set -- "$@" "$entry"
     [ ! -L "$entry" ] || case $(readlink "$entry") in
       /*/.sandplug-spare.*) set -- "$@" "$(readlink "$entry")" ;;
