@@ -5,5 +5,6 @@ from sandplug.testing import ProviderContract
 
 class TestAgentKit(ProviderContract):
     @pytest.fixture(scope="class")
-    def sandbox_spec(self, emulator):
+    @classmethod
+    def sandbox_spec(cls, emulator):
         return "agentkit"

@@ -55,10 +55,13 @@ def _put(engine: Engine, container: str, folder: str, entry: tarfile.TarInfo, da
     # two blocks that end an archive. So no padding follows them, and that failure is tried again.
     ending = bytes(-len(data) % tarfile.BLOCKSIZE + 2 * tarfile.BLOCKSIZE)
     archive, path = entry.tobuf() + data + ending, f"/containers/{container}/archive"
-    for last in (False, False, True):
+    for pause in (0.1, 0.5, None):
         try:
             engine.call("PUT", path, archive, path=folder, copyUIDGID="false")
             return
         except EngineError as error:
-            if last or "broken pipe" not in str(error):
+            if "broken pipe" not in str(error):
                 raise
+            if pause is None:  # During creation, the core then starts over with a new container.
+                raise ProviderError(str(error), retryable=True) from error
+            time.sleep(pause)

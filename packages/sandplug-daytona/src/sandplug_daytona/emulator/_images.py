@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from starlette.requests import Request
 
+from sandplug.testing.emulation import can_pull
+
 from ._wire import Json, Refusal, page, timestamp
 
 if TYPE_CHECKING:
@@ -24,7 +26,7 @@ _CONSTANT = {
 
 
 class Images:
-    """An image is `building` until someone waits for it. One from `*.invalid/` then fails."""
+    """An image is `building` until someone waits for it. Then its pull may fail."""
 
     def __init__(self, emulator: DaytonaEmulator) -> None:
         self._emulator = emulator
@@ -75,7 +77,7 @@ class Images:
         if request.query_params.get("wait"):
             reference = image.get("source", {}).get("ref", "")
             failed = {"status": "failed", "error": f"Could not pull {reference}"}
-            image.update(failed if ".invalid/" in reference else {"status": "ready"})
+            image.update(failed if reference and not can_pull(reference) else {"status": "ready"})
         return image
 
     async def _search(self, request: Request) -> Json:

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 
 from starlette.requests import Request
 
+from sandplug.testing.emulation import can_pull
+
 from ._replies import WORK_SECONDS, Refusal, View, page, timestamp
 
 if TYPE_CHECKING:
@@ -16,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Snapshots:
-    """`views` maps ids to snapshots. An image whose name ends in `:missing` fails to build."""
+    """`views` maps ids to snapshots."""
 
     def __init__(self, emulator: LangSmithEmulator) -> None:
         system = {"id": str(uuid.uuid4()), "name": "system/default", "status": "ready"}
@@ -40,7 +42,7 @@ class Snapshots:
 
     async def build(self, request: Request) -> View:
         body = await request.json()
-        return self._add(body, "failed" if body["docker_image"].endswith(":missing") else "ready")
+        return self._add(body, "ready" if can_pull(body["docker_image"]) else "failed")
 
     async def list(self, request: Request) -> View:
         return page(request, self.views.values(), self._emulator.page_size)

@@ -13,12 +13,13 @@ from typing import TYPE_CHECKING, Any
 from grpclib import GRPCError, Status
 from modal_proto import api_pb2
 
-from sandplug.testing.emulation import Machine, open_gate
+from sandplug.testing.emulation import Machine, can_pull, open_gate
 
 if TYPE_CHECKING:
     from ._server import ModalEmulator
 
 Fields = dict[str, Any]
+
 
 _GPU = re.compile(r"T4|L4|L40S|A10G?|A100(-[48]0GB)?|H100!?|H200|B200|ANY")
 _LONGEST_TTL = 24 * 3600
@@ -73,6 +74,10 @@ class ControlPlane:
             below = self._image(base.image_id)
             dockerfile, snapshot = below["dockerfile"] + dockerfile, below["snapshot"]
         image_id = self.add_image(dockerfile, snapshot)
+        for base in [line.split()[1] for line in dockerfile if line.startswith("FROM ")]:
+            if not can_pull(base):
+                failure = {"status": "GENERIC_STATUS_FAILURE", "exception": f"Cannot pull {base}"}
+                return {"image_id": image_id, "result": failure}
         return {"image_id": image_id, "result": {"status": "GENERIC_STATUS_SUCCESS"}}
 
     async def ImageFromId(self, request: Any) -> Fields:

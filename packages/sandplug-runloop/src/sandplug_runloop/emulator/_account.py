@@ -11,16 +11,19 @@ from typing import TYPE_CHECKING, Any
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
+from sandplug.testing.emulation import can_pull
+
 if TYPE_CHECKING:
     from ._server import RunloopEmulator
 
 View = dict[str, Any]
+
 WORK_SECONDS = 0.03  # Nothing is ready at once, so a client that does not wait fails.
 _POLICY_SWITCHES = "all agent_gateway devbox_to_devbox mcp_gateway runloop_mirrors"
 
 
 class Account:
-    """Each table maps ids to views. An image whose name ends in `:missing` fails to build."""
+    """Each table maps ids to views."""
 
     def __init__(self, emulator: RunloopEmulator) -> None:
         self.blueprints: dict[str, View] = {}
@@ -71,7 +74,7 @@ class Account:
     async def create_blueprint(self, request: Request) -> View:
         body = await request.json()
         view = _add(self.blueprints, "bpt", name=body["name"], parameters=body, state="created")
-        fails = body["dockerfile"].endswith(":missing")
+        fails = not can_pull(body["dockerfile"].removeprefix("FROM "))
         return passing(view, "building", "failed" if fails else "build_complete")
 
     async def get_blueprint(self, request: Request) -> View:

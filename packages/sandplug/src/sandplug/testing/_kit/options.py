@@ -116,7 +116,7 @@ class OptionRules(Rules, area="options"):
         assert sizes.keys() <= read
 
     def test_an_image_that_cannot_exist_is_refused(self, subject: Subject) -> None:
-        self._assert_refused(subject, image="No Such Image!")
+        self._assert_refused(subject, image="No-Such-Image!")
 
     def test_a_gpu_that_cannot_exist_is_refused(self, subject: Subject) -> None:
         self._assert_refused(subject, gpu="no-such-gpu")

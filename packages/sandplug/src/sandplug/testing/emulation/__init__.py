@@ -7,6 +7,7 @@ in `local` sandboxes. HTTP emulators start from `sandplug.testing.emulation.http
 from ._emulator import Emulator
 from ._faults import Fault, Faults
 from ._gates import open_gate
+from ._images import can_pull
 from ._machines import Machine, Machines
 from ._processes import Chunk, MachineProcess
 
@@ -18,5 +19,6 @@ __all__ = [
     "Machine",
     "MachineProcess",
     "Machines",
+    "can_pull",
     "open_gate",
 ]
