@@ -8,7 +8,7 @@ import pytest
 from hypothesis import assume, example, given
 from hypothesis import strategies as st
 
-from sandplug import EditError
+from sandplug import BinaryFileError, EditError
 from tests.support.backends import open_transport
 
 
@@ -193,3 +193,14 @@ def test_grep_agrees_with_the_model(sandbox, tree, search, ignore_case, glob, ma
     )
     assert [(match.path, match.line, match.text) for match in found] == expected[:max_count]
     assert found.truncated == (len(expected) > max_count)
+
+
+@pytest.mark.parametrize("ending", ["", "\n", "\n\n", "\r\n"])
+def test_an_edit_of_a_file_that_is_read_in_lines_changes_only_the_match(sandbox, ending):
+    content = "".join(f"{n} {'é' * 50}\n\n" for n in range(20_000)) + f"last{ending}"
+    sandbox.write("large", content)
+    assert sandbox.edit("large", "last", "final") == 1
+    assert sandbox.read_bytes("large") == content.replace("last", "final").encode()
+    sandbox.write("large", f"{content}\0")
+    with pytest.raises(BinaryFileError):
+        sandbox.edit("large", "last", "final")

@@ -3,13 +3,27 @@
 
 BEGIN { RS = "\001"; FS = "\001" }
 NR == 1 { old = $0 }
-NR == 2 { new = $0 }
-NR == 3 { text = $0 }
-END { print edit() }
+NR == 2 { new = $0; if (size > 2e6) RS = "\n" } # mawk is quadratic in a record's length.
+NR > 2 { gather(RS == "\n" ? $0 RS : $0) }
+END {
+  for (level = 0; level < 40; level++) if (level in parts) text = parts[level] text
+  if (RS == "\n" && length(text) == size + 1) text = substr(text, 1, size)
+  print edit()
+}
+
+# Joins pieces of like size, as appending each to the whole would be quadratic too.
+function gather(piece,    level) {
+  for (level = 0; level in parts; level++) {
+    piece = parts[level] piece
+    delete parts[level]
+  }
+  parts[level] = piece
+}
 
 function edit(    count, at, i, from, draft) {
-  # A second record or a short one means NUL or \001 bytes: binary, or UTF-16.
-  if (NR > 3 || length(text) != size || text ~ /^(\377\376|\376\377)/) return "defer"
+  # NUL has become \001, which stays or shortens the text: it is binary, or UTF-16.
+  if (index(text, "\001") || length(text) != size) return "defer"
+  if (text ~ /^(\377\376|\376\377)/) return "defer"
   if (index(old new, "\n") && index(text, "\r\n")) {
     if (text ~ /(^|[^\r])\n/) return "defer"
     gsub(/\n/, "\r\n", old)

@@ -215,7 +215,7 @@ class SessionRules(Rules, area="sessions"):
     def test_a_pool_hands_out_each_sandbox_once_and_leaves_none(self, subject: Subject) -> None:
         """A pool creates and destroys from threads. Look for state that providers share."""
         listing = subject.owned if subject.declares("attach") else set[str]
-        before, used = listing(), list[Sandbox]()
+        before, used = subject.so_far(), list[Sandbox]()
         with SandboxPool(subject.spec, 1, **subject.options()) as pool:
             for _ in range(2):
                 with pool.acquire() as sandbox:

@@ -247,7 +247,7 @@ class SetupRules(Rules, area="setup"):
     ) -> None:
         """Look at Connection.destroy, and at whether Provider.list drops what has ended."""
         subject.needs("shell", "attach")
-        before = subject.owned()
+        before = subject.so_far()
         (script := tmp_path / "setup.sh").write_bytes(b"echo why >&2\nexit 4\n")
         with pytest.raises(SetupError, match="why") as caught:
             open_sandbox(subject.spec, **subject.options(setup_script_path=script))

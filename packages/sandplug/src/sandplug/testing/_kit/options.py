@@ -145,7 +145,7 @@ class OptionRules(Rules, area="options"):
     def _assert_refused(self, subject: Subject, **option: Any) -> None:
         subject.needs(*option)
         listing = subject.owned if subject.declares("attach") else set[str]
-        before = listing()
+        before = subject.so_far()
         with pytest.raises((ConfigError, ProviderError)):
             open_sandbox(subject.spec, **subject.options(**option)).destroy()
         self.eventually(lambda: listing() <= before, "no sandbox is left behind")

@@ -43,6 +43,7 @@ class Subject:
         self._stack = stack
         self._folders: list[str] = []
         self._made = 0
+        self._opened: set[str] = set()
         stack.enter_context(pytest.MonkeyPatch.context()).setenv("CONTRACT_SECRET", self.secret)
         if isinstance(spec, str):
             self._declared = _declared_by(spec)
@@ -92,6 +93,7 @@ class Subject:
         """A new sandbox that is destroyed with `stack`, even if it was kept."""
         sandbox = open_sandbox(self.spec, **self.options(**options))
         stack.callback(sandbox.destroy)
+        self._opened.add(sandbox.id)
         return sandbox
 
     def listed(self) -> dict[str, SandboxInfo]:
@@ -101,6 +103,10 @@ class Subject:
         """The ids of this process's sandboxes. Others may be using the same account."""
         owner = new_launch({}, keep=False).mark.split("-", 2)[2]
         return {info.id for info in self.listed().values() if (info.mark or "").endswith(owner)}
+
+    def so_far(self) -> set[str]:
+        """The ids of the sandboxes made until now, with those that a lagging listing lacks."""
+        return self._opened | (self.owned() if self.declares("attach") else set())
 
     def in_new_folder(self) -> Sandbox:
         """A handle on the shared sandbox that starts in an empty folder. Never close it."""
