@@ -1,10 +1,12 @@
 import os
 import sys
 import time
+from types import SimpleNamespace
 
 import pytest
 
 from sandplug import UnsupportedError, create_sandbox, list_sandboxes, open_sandbox
+from sandplug._local import mounts
 from tests.support.backends import tool
 
 
@@ -84,3 +86,13 @@ def test_a_timeout_holds_while_the_caller_is_busy(local):
     result = local.execute("echo $$ >pid; echo a; sleep 20; touch late", timeout=1, on_output=stall)
     assert result.timed_out
     assert local.glob("late") == []
+
+
+def test_a_python_outside_the_system_folders_is_lent_where_it_is_the_only_one(engine, monkeypatch):
+    monkeypatch.setattr(mounts, "_private_python", mounts._private_python.__wrapped__)
+    monkeypatch.setattr(mounts, "_host_system", mounts._host_system.__wrapped__)
+    monkeypatch.setattr(mounts, "shutil", SimpleNamespace(which=lambda *_, **__: None))
+    prefix = os.path.realpath(sys.base_prefix)
+    with create_sandbox("local", engine=engine) as sandbox:
+        result = sandbox.execute('"${PATH##*:}/python3" -c "import ssl, sys; print(sys.prefix)"')
+    assert result.output == f"{prefix}\n"
