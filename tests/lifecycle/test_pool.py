@@ -93,7 +93,7 @@ def test_an_old_failure_is_forgotten(cloud):
 
 def test_closing_stops_setup_scripts_and_wakes_waiters(script, state, tmp_path):
     word = f"{tmp_path.name}-{id(state)}"
-    pool = SandboxPool("local", 1, setup_script_path=script(f"sleep 290; : {word}"))
+    pool = SandboxPool("local", 1, setup_script_path=script(f"sh -c 'sleep 290; : {word}'"))
     with ThreadPoolExecutor(1) as threads:
         waiter = threads.submit(pool.acquire().__enter__)
         eventually(lambda: len(processes_with(word)) >= 2)
