@@ -25,12 +25,7 @@ class Transport(Shell):
         self.delay = delay
         tool("rg")
         if not rg:
-            programs = Path(root, "bin")
-            programs.mkdir()
-            for program in Path("/usr/bin").iterdir():
-                if program.name != "rg":
-                    (programs / program.name).symlink_to(program)
-            self.env["PATH"] = str(programs)
+            self.replace_tools(rg=None)
 
     def execute(self, command):
         if self.delay:

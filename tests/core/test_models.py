@@ -1,21 +1,26 @@
-"""`edit`, `read`, `glob` and `grep` against plain Python models, with GNU tools and BusyBox."""
+"""`edit`, `read`, `glob` and `grep` against plain Python models, with each kind of tools."""
 
 import codecs
 import fnmatch
+import os
 import re
 
 import pytest
 from hypothesis import assume, example, given
 from hypothesis import strategies as st
 
-from sandplug import BinaryFileError, EditError
-from tests.support.backends import open_transport
+from sandplug import BinaryFileError, EditError, Sandbox
+from tests.support.backends import TRANSPORTS, Shell, open_transport, tool
 
 
-@pytest.fixture(scope="module", params=["local", "busybox"])
-def sandbox(request):
-    with open_transport(request.param) as opened:
-        yield opened
+@pytest.fixture(scope="module", params=["local", "busybox", "another awk and no rg"])
+def sandbox(request, tmp_path_factory):
+    if request.param in TRANSPORTS:
+        with open_transport(request.param) as opened:
+            yield opened
+    else:
+        awk = tool("mawk" if os.path.samefile(tool("awk"), tool("gawk")) else "gawk")
+        yield Sandbox.wrap(Shell(tmp_path_factory.mktemp("shell")).replace_tools(rg=None, awk=awk))
 
 
 def texts(*atoms, min_size=0, max_size=12):
@@ -193,6 +198,14 @@ def test_grep_agrees_with_the_model(sandbox, tree, search, ignore_case, glob, ma
     )
     assert [(match.path, match.line, match.text) for match in found] == expected[:max_count]
     assert found.truncated == (len(expected) > max_count)
+
+
+@pytest.mark.parametrize("content", ["\0a\n", "a\0b\n", "a\n\0", "a\0"])
+def test_an_edit_refuses_a_nul_wherever_it_is(sandbox, content):
+    sandbox.write("binary", content)
+    with pytest.raises(BinaryFileError):
+        sandbox.edit("binary", "a", "b")
+    assert sandbox.read_bytes("binary") == content.encode()
 
 
 @pytest.mark.parametrize("ending", ["", "\n", "\n\n", "\r\n"])

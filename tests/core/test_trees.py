@@ -59,3 +59,20 @@ def test_a_search_behind_a_closed_folder_is_flagged(anywhere, there):
 def test_utf16_text_cannot_hang_a_regular_expression(anywhere, there):
     anywhere.write(f"{there}/wide", ("a" * 60 + "!\naa\n").encode("utf-16"))
     assert [match.line for match in anywhere.grep("^(a+)+$", there, regex=True)] == [2]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [[], ["\na", ".a", "..a", "...", "*", "é"], ["*", "dangling"], [f"{n}" for n in range(1001)]],
+    ids=["empty", "odd names", "a dangling link", "many"],
+)
+def test_ls_glob_and_stat_agree(anywhere, names):
+    anywhere.run("rm -rf listed; mkdir listed", check=True)
+    make = (
+        'for name; do case $name in dangling) ln -s gone dangling;; *) echo >"$name";; esac; done'
+    )
+    anywhere.run(["sh", "-c", make, "sh", *names], cwd="listed", check=True)
+    listed = anywhere.ls("listed")
+    assert [entry.path.rpartition("/")[2] for entry in listed] == sorted(names)
+    assert listed == anywhere.glob("*", "listed")
+    assert listed[:1] == [anywhere.stat(entry.path) for entry in listed[:1]]

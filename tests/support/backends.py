@@ -34,6 +34,17 @@ class Shell:
         self.env = {"PATH": "/usr/bin:/bin", "HOME": str(root), "TMPDIR": str(self.tmp)}
         self.calls = self.received = 0
 
+    def replace_tools(self, **programs):
+        """Give it a PATH on which each named tool is that program instead, or `None`: missing."""
+        folder = Path(self.env["HOME"], "bin")
+        folder.mkdir()
+        programs = {path.name: path for path in Path("/usr/bin").iterdir()} | programs
+        for name, program in programs.items():
+            if program:
+                (folder / name).symlink_to(program)
+        self.env["PATH"] = str(folder)
+        return self
+
     def execute(self, command):
         self.calls += 1
         done = subprocess.run(

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from .._errors import ConfigError, ProviderError, UnsupportedError
 from .._provider.connection import CodeRequest, SupportsCode
 from .._results import CodeResult, RunResult
-from .._wire import scripts
+from .._wire import library, scripts
 from .._wire.frames import malformed
 from .._wire.link import Link
 from . import arguments, commands, writing
@@ -95,14 +95,14 @@ async def _run_in_kernel(link: Link, request: CodeRequest) -> CodeResult:
         "name": hashlib.sha256(identity).hexdigest()[:16],
         "token": token,
         "programs": programs,
-        "kernel": scripts.kernel(kernel),
+        "kernel": library.kernel(kernel),
         "seconds": request.timeout and f"0{request.timeout:.3f}",
         "half": _STREAM_BYTES // 2,
         "room": MAX_FILE_BYTES,
         "count": MAX_FILES,
     }
     # In a variable, so that the user's own pkill -f cannot match it.
-    script = scripts.KEEP_ENVIRONMENT + scripts.assignments(variables) + scripts.load("code.sh")
+    script = scripts.KEEP_ENVIRONMENT + scripts.assignments(variables) + library.load("code.sh")
     env = {"SANDPLUG_SCRIPT": script}
     argv = ["/bin/sh", "-c", 'set -- "$SANDPLUG_SCRIPT"; unset SANDPLUG_SCRIPT; eval "$1"; "$0"']
     result = None

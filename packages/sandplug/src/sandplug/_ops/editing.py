@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator
 
 from .._errors import EditError, OutputLimitError
-from .._wire import scripts
+from .._wire import library
 from .._wire.frames import malformed, number
 from .._wire.link import Link
 from . import arguments, encodings, ranges, writing
@@ -56,9 +56,11 @@ async def edit(
 
 async def _edit_in_sandbox(link: Link, path: str, old: str, new: str, everywhere: bool) -> int:
     """The number of replacements, or 0 if the sandbox leaves this edit to us."""
-    words = (scripts.load("edit.awk"), int(everywhere), int((old + new).isascii()), MAX_WHOLE_TEXT)
-    payload = f"{old}\1{new}\1".encode()
-    answer = await link.change("edit.sh", "edit_file", path, *words, payload=payload)
+    payload = (old + new).encode()
+    words = (int(everywhere), len(old.encode()), int(payload.isascii()), MAX_WHOLE_TEXT)
+    answer = await link.change(
+        "edit.sh", "edit_file", path, library.load("edit.awk"), *words, payload=payload
+    )
     if answer.error_name == "EFBIG":
         raise OutputLimitError(f"{path} is larger than {MAX_WHOLE_TEXT} bytes. {_TOO_LARGE}")
     match answer.check(path)[0].split():

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import stat as modes
 
 from .._results import FileInfo, Listing
+from .._wire.envelope import Call
 from .._wire.frames import Answer, malformed
 from .._wire.link import Link
 from .._wire.scripts import to_text
@@ -13,14 +15,21 @@ from . import arguments, globs
 from .arguments import StrPath
 
 LISTING_BYTES = 6 * 2**20
-_RECORD = re.compile(r"(=\w|[0-9a-f]{1,8}) (\d{1,20}) (-?\d{1,20}) (.+)", re.S)
+_DETAILS = r"(=\w|[0-9a-f]{1,8}) (\d{1,20}) (-?\d{1,20})\.?\d* "
+_STAT_RECORD = re.compile(_DETAILS + r"(.+)\n", re.S)
+# Whatever is not a record is taken whole, as a last one that has no mode.
+_RECORDS = re.compile(_DETAILS + r"\.//([^/]++(?:/[^/]++)*+)//\n|.+", re.S)
 # What is said when head has had enough, or a file goes while its folder is being read.
 _HARMLESS = ("Broken pipe", "signal 13", "No such file or directory", "write error")
+_ERROR_NUMBER = re.compile(r" \(os error \d+\)$", re.M)  # rg adds it.
 
 
 async def ls(link: Link, path: StrPath = ".") -> Listing[FileInfo]:
     """A folder's entries, hidden ones too, sorted by path."""
-    return await _list(link, arguments.path(path), globs.select("*"))
+    target = arguments.path(path)
+    return _entries(
+        await link.send(Call("list.sh", ("list_folder", target, LISTING_BYTES))), target
+    )
 
 
 async def glob(link: Link, pattern: str, path: StrPath = ".") -> Listing[FileInfo]:
@@ -32,30 +41,37 @@ async def glob(link: Link, pattern: str, path: StrPath = ".") -> Listing[FileInf
     """
     folder = arguments.path(path)
     selection = globs.select(arguments.text(pattern, "pattern"))
-    return await _list(link, "/" if pattern.startswith("/") else folder, selection)
+    folder = "/" if pattern.startswith("/") else folder
+    words = ("list_entries", folder, LISTING_BYTES, *selection.words)
+    return _entries(await link.look("list.sh", *words), folder)
 
 
 async def stat(link: Link, path: StrPath) -> FileInfo:
     """Describe a file or folder, following links."""
     target = arguments.path(path)
     record = (await link.look("list.sh", "stat_path", target)).check(target)[0]
-    mode, size, modified, name = _split(to_text(record).removesuffix("\n"))
-    return _info(arguments.tidy_path(name), mode, size, modified)
+    found = _STAT_RECORD.fullmatch(to_text(record))
+    if not found:
+        raise malformed("a listing")
+    mode, size, modified, name = found.groups()
+    return FileInfo(arguments.tidy_path(name), _is_folder(mode), int(size), float(modified))
 
 
-async def _list(link: Link, path: str, selection: globs.Selection) -> Listing[FileInfo]:
-    words = ("list_entries", path, LISTING_BYTES, *selection.words)
-    answer = await link.look("list.sh", *words)
+def _entries(answer: Answer, path: str) -> Listing[FileInfo]:
     fields = answer.check(path)
     if len(fields) != 2:
         raise malformed("a listing")
-    folder = base_of(fields[0])
-    entries = {}
-    for record in to_text(fields[1]).split("//\n")[:-1]:
-        mode, size, modified, name = _split(record)
-        entries[name] = _info(folder + name[len(globs.ROOT) :], mode, size, modified)
-    warning = unread_parts(answer, path)
-    if len(fields[1]) >= LISTING_BYTES:
+    folder, records = base_of(fields[0]), _RECORDS.findall(to_text(fields[1]))
+    warning, cut = unread_parts(answer, path), len(fields[1]) >= LISTING_BYTES
+    if records and not records[-1][0]:
+        if not cut:
+            raise malformed("a listing")
+        records.pop()
+    entries = {
+        name: FileInfo(folder + name, _is_folder(mode), int(size), float(modified))
+        for mode, size, modified, name in records
+    }
+    if cut:
         warning = f"Only {len(entries)} entries fit. Narrow the path or the pattern."
     return Listing([entries[name] for name in sorted(entries)], warning)
 
@@ -69,7 +85,8 @@ def base_of(field: bytes) -> str:
 
 def unread_parts(answer: Answer, path: str) -> str | None:
     """A warning if part of a tree was closed to us. Any other trouble is an error."""
-    lines = [line for line in answer.complaint.splitlines() if not line.endswith(_HARMLESS)]
+    said = _ERROR_NUMBER.sub("", answer.complaint)
+    lines = [line for line in said.splitlines() if not line.endswith(_HARMLESS)]
     denied = [line for line in lines if line.endswith(("Permission denied", "not permitted"))]
     if denied:
         return f"Some paths could not be read, such as: {denied[0].replace(globs.ROOT, '')}"
@@ -79,13 +96,6 @@ def unread_parts(answer: Answer, path: str) -> str | None:
     return None
 
 
-def _split(record: str) -> tuple[str, ...]:
-    found = _RECORD.fullmatch(record)
-    if not found:
-        raise malformed("a listing")
-    return found.groups()
-
-
-def _info(path: str, mode: str, size: str, modified: str) -> FileInfo:
-    is_dir = mode == "=d" if mode[0] == "=" else modes.S_ISDIR(int(mode, 16))
-    return FileInfo(path, is_dir, int(size), float(modified))
+@functools.lru_cache(maxsize=64)
+def _is_folder(mode: str) -> bool:
+    return mode == "=d" if mode[0] == "=" else modes.S_ISDIR(int(mode, 16))

@@ -83,8 +83,10 @@ def _from_whole(
 
 
 def _after_lines(data: bytes, position: int, count: int) -> int:
-    while count and position < len(data):
-        position, count = data.find(b"\n", position) + 1 or len(data), count - 1
+    if data.count(b"\n", position) < count:
+        return len(data)
+    while count:
+        position, count = data.find(b"\n", position) + 1, count - 1
     return position
 
 

@@ -2,23 +2,41 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
+from dataclasses import dataclass
 
-from .._errors import ConfigError, OutputLimitError
+from .._errors import ConfigError, OutputLimitError, ProviderError
 from .._results import GrepMatch, Listing
 from .._wire.envelope import Call
 from .._wire.frames import Answer, malformed, number
 from .._wire.link import Link
-from .._wire.scripts import to_bytes, to_text
-from . import arguments, encodings, globs, ranges, regexes
+from .._wire.scripts import Word, to_bytes
+from . import arguments, encodings, globs, matches, ranges, regexes
 from .arguments import StrPath
-from .listing import LISTING_BYTES, base_of, unread_parts
+from .listing import LISTING_BYTES
 
 _LINE_CHARACTERS = 2000
 _SPARE_LINES = 64  # The sandbox counts lines, and a name with a newline takes up more than one.
 _MOST_ODD_FILES = 100
 _ODD_FILE_BYTES = 8 * 2**20
-_RECORD = re.compile(rb"\./+([^\0]+)\0(\d{1,18}):([^\n]*)\n")
+_SAME_FOR_RIPGREP = re.compile(r"[\w*.-]*[\w*]", re.A)  # Its globs are those of .gitignore.
+
+
+@dataclass(frozen=True)
+class _Query:
+    """A search in grep's terms. `literal` is the same pattern, where rg can look for it too."""
+
+    path: str
+    flags: str
+    pattern: bytes
+    max_count: int
+    selection: globs.Selection
+    literal: re.Pattern[bytes] | None = None
+
+    @property
+    def lines(self) -> int:
+        return self.max_count + _SPARE_LINES
 
 
 async def grep(
@@ -48,57 +66,100 @@ async def grep(
         raise ConfigError("The pattern is over 4096 characters. Search for a part of it.")
     max_count = min(arguments.count(max_count, "max_count", least=1), LISTING_BYTES)
     compiled = regexes.compile_pattern(pattern, regex=regex, ignore_case=ignore_case)
-    if regex or (ignore_case and not pattern.isascii()):
-        flags, expression = "-E", regexes.to_extended(compiled)
-    else:
-        flags, expression = "-Fi" if ignore_case else "-F", to_bytes(pattern)
-    answer, full = await _search(link, (target, flags, expression), _files(glob), max_count)
-    folder, records, odd_names = base_of(answer.fields[0]), *answer.fields[1:]
-    warning = unread_parts(answer, target)
-    odd = [
-        folder + name.removeprefix(".").lstrip("/")
-        for name in to_text(odd_names).split("//\n")[:-1]
-    ]
-    matches = [match for match in _parse(folder, records, full) if match.path not in odd]
-    for name in sorted(odd)[:_MOST_ODD_FILES]:
+    query = _query(target, pattern, compiled, regex, max_count, _files(glob))
+    found = await _search_in_any_order(link, query) or await _search_in_order(link, query)
+
+    lines, warning = found.matches, found.warning
+    for name in sorted(found.odd)[:_MOST_ODD_FILES]:
         try:
-            matches += await _search_odd(link, name, compiled, regex, max_count + 1)
+            lines += await _search_odd(link, name, compiled, regex, max_count + 1)
         except (OSError, OutputLimitError) as error:
             warning = f"A file was not searched: {error}"
-    matches.sort(key=lambda match: (to_bytes(match.path), match.line))
+    lines.sort(key=lambda match: (to_bytes(match.path), match.line))
 
-    if len(odd) > _MOST_ODD_FILES:
+    if len(found.odd) > _MOST_ODD_FILES:
         warning = f"Only {_MOST_ODD_FILES} of the files in UTF-16 or with NULs were searched."
-    if any(len(match.text) > _LINE_CHARACTERS for match in matches[:max_count]):
+    if any(len(match.text) > _LINE_CHARACTERS for match in lines[:max_count]):
         warning = f"Some lines are cut at {_LINE_CHARACTERS} characters."
-    if full or len(matches) > max_count:
+    if found.cut or len(lines) > max_count:
         warning = "There are more matches. Narrow the search, or raise max_count."
-    return Listing(map(_shortened, matches[:max_count]), warning)
+    return Listing(map(_shortened, lines[:max_count]), warning)
 
 
-async def _search(
-    link: Link, query: tuple[str, str, bytes], selection: globs.Selection, max_count: int
-) -> tuple[Answer, bool]:
-    """The sandbox's answer, and whether it stopped early.
+def _query(
+    path: str,
+    text: str,
+    compiled: re.Pattern[str],
+    regex: bool,
+    max_count: int,
+    selection: globs.Selection,
+) -> _Query:
+    ignore_case = compiled.flags & re.I
+    if regex or (ignore_case and not text.isascii()):
+        return _Query(path, "-E", regexes.to_extended(compiled), max_count, selection)
+    pattern, literal = to_bytes(text), None
+    if text and "\ufeff" not in text:  # rg does not see a file's BOM.
+        literal = re.compile(_escaped(pattern), ignore_case)
+    return _Query(path, "-Fi" if ignore_case else "-F", pattern, max_count, selection, literal)
 
-    grep alone is quickest, but finds files in any order. So that serves only if all matches fit.
-    """
-    lines = max_count + _SPARE_LINES
-    attempts = [(LISTING_BYTES, "")]
-    if selection.names is not None:
-        room = min(max(lines * 256, 2**17), max(link.channel.budget, 2**15))
-        attempts.insert(
-            0, (room, "\n".join(["-r", *(f"--include={name}" for name in selection.names)]))
-        )
-    for room, unordered in attempts:
-        answer = await link.look(
-            "grep.sh", "search", *query, lines, room, unordered, *selection.words
-        )
-        if len(answer.check(query[0])) != 3:
-            raise malformed("a search result")
-        if len(answer.fields[1]) < room:
-            break
-    return answer, len(answer.fields[1]) >= room or answer.fields[1].count(b"\n") >= lines
+
+async def _search_in_any_order(link: Link, query: _Query) -> matches.Found | None:
+    """grep or rg alone is quickest, but finds files in any order. So all matches must fit."""
+    names = query.selection.names
+    if names is None:
+        return None
+    limit = min(max(query.lines * 256, 2**17), max(link.channel.budget, 2**15))
+    recursive = "\n".join(["-r", *(f"--include={name}" for name in names)])
+    ripgrep = query.literal and _ripgrep_options(query.literal, names)
+    answer = await _ask(link, query, limit, recursive, ripgrep)
+    records = answer.fields[1]
+    if len(records) < limit:
+        with contextlib.suppress(OSError, ProviderError):  # An rg that is too old, or too new.
+            found = matches.parse(answer, query.path, cut=False, literal=query.literal)
+            # BusyBox searches in order even so, and stops after so many lines.
+            if records.count(b"\n") < query.lines or len(found.matches) > query.max_count:
+                return found
+    return None
+
+
+async def _search_in_order(link: Link, query: _Query) -> matches.Found:
+    answer = await _ask(link, query, LISTING_BYTES)
+    records = answer.fields[1]
+    cut = len(records) >= LISTING_BYTES or records.count(b"\n") >= query.lines
+    return matches.parse(answer, query.path, cut=cut)
+
+
+async def _ask(
+    link: Link, query: _Query, limit: int, recursive: str | None = None, ripgrep: str | None = None
+) -> Answer:
+    variables: dict[str, Word] = {
+        "flags": query.flags,
+        "pattern": query.pattern,
+        "lines": query.lines,
+        "limit": limit,
+        "start": query.selection.start,
+        "depth": query.selection.depth,
+        "recursive": recursive,
+        "ripgrep": ripgrep,
+    }
+    words = ("paged", "search", query.path, *query.selection.tests)
+    answer = await link.send(Call("grep.sh", words, variables))
+    if len(answer.check(query.path)) != 3:
+        raise malformed("a search result")
+    return answer
+
+
+def _ripgrep_options(literal: re.Pattern[bytes], names: tuple[str, ...]) -> str | None:
+    if not all(map(_SAME_FOR_RIPGREP.fullmatch, names)):
+        return None
+    mode = "(?i-u)" if literal.flags & re.I else "(?-u)"
+    expression = b"|".join([literal.pattern, _escaped(matches.BINARY_BAIT)]).decode()
+    return "\n".join([f"--regexp={mode}{expression}", *(f"--glob={name}" for name in names)])
+
+
+def _escaped(text: bytes) -> bytes:
+    """An expression for these very bytes, in the syntax of both Python and rg."""
+    return re.sub(rb"\W", lambda found: rb"\x%02x" % found[0][0], text)
 
 
 def _files(glob: str | None) -> globs.Selection:
@@ -109,19 +170,6 @@ def _files(glob: str | None) -> globs.Selection:
     return globs.select(glob if "/" in glob or not glob else f"**/{glob}")
 
 
-def _parse(folder: str, records: bytes, full: bool) -> list[GrepMatch]:
-    matches, position = [], 0
-    while record := _RECORD.match(records, position):
-        name, line, text = record.groups()
-        shown = text.removesuffix(b"\r").decode("utf-8-sig" if line == b"1" else "utf-8", "replace")
-        matches.append(GrepMatch(folder + to_text(name), int(line), shown))
-        position = record.end()
-    # All that may be left is one record that a limit cut short.
-    if len(records) - position > 16384 * full:
-        raise malformed("a search result")
-    return matches
-
-
 async def _search_odd(
     link: Link, path: str, pattern: re.Pattern[str], regex: bool, most: int
 ) -> list[GrepMatch]:
@@ -129,7 +177,8 @@ async def _search_odd(
     data = await ranges.fetch_whole(link, path, limit=_ODD_FILE_BYTES, advice="")
     codec, bom = encodings.detect(data, None)
     text = data[len(bom) :].decode(codec, "replace").replace("\r\n", "\n")
-    if "\0" in text[:32768] or not text:
+    start = text if codec.startswith("utf-16") else data.decode("latin-1")
+    if "\0" in start[: matches.TEXT_START] or not text:
         return []
     lines = text.removesuffix("\n").split("\n")
     if regex:  # Python's matcher backtracks, so the sandbox's text could hang it.

@@ -6,12 +6,12 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from . import scripts
+from . import library, scripts
 from .channel import Channel
 from .ledger import Sweep
 from .scripts import Word
 
-_HEADER_ROOM = 1000  # For the variables that differ between copies of a request.
+_HEADER_ROOM = 1300  # For `shell.sh`, and the variables that differ between copies of a request.
 
 
 @dataclass
@@ -23,6 +23,7 @@ class Call:
         deadline: When to stop asking. Without one, the call and each piece of its payload get
             `allowance` seconds, or else the sandbox's default timeout.
         changes: It must take effect at most once, and so carries a claim.
+        is_job: It starts or waits for a user's command, and so needs a `$$` of its own.
         payload: Bytes that the script reads with `payload`. An iterable is read once.
         serial: The request's number, if the caller opened it and will discard its files.
     """
@@ -32,6 +33,7 @@ class Call:
     variables: Mapping[str, Word] = field(default_factory=dict)
     payload: bytes | Iterable[bytes] = b""
     changes: bool = False
+    is_job: bool = False
     seconds: float | None = None
     deadline: float | None = None
     allowance: float | None = None
@@ -47,11 +49,13 @@ class Envelope:
         self.serial = serial
         self.token = os.urandom(8).hex()
         self.claims = call.changes and not channel.limits.reliable
-        library = scripts.load("base.sh", call.script)
-        self.is_job = "poll_job()" in library  # It waits for a signal to $$.
-        self.can_sweep = "sweep()" in library
-        words = " ".join([scripts.quote(word) for word in call.words])
-        self.script = scripts.assignments(call.variables) + library + words
+        functions = library.functions(call.script)
+        self.can_sweep = "sweep" in functions
+        self._called = frozenset(functions.keys() & call.words)
+        self._variables = scripts.assignments(call.variables)
+        self._words = " ".join([scripts.quote(word) for word in call.words])
+        self.script = self._script(sweeping=self.can_sweep)
+        self.is_staged = False
         self.source = "="
         self.length = 0
         self.stdin = b""
@@ -68,6 +72,22 @@ class Envelope:
         return channel.command_bytes - len(self.script) - quotes - workdir - _HEADER_ROOM
 
     def command(self, skip: int) -> str:
+        header = self._header(skip)
+        body = self.script if self.sweep or self.is_staged else self._script(sweeping=False)
+        if not self.channel.limits.exact and not self.call.is_job:
+            # Outside the script, the payload is parsed once rather than twice.
+            script = f"{header}source=$1\n{body}"
+            return scripts.in_cheapest_shell(script, self.source, self.token)
+        # In braces, so that a command that is cut short on the way does nothing at all.
+        script = f"{{ {header}source={self.source}\n{body}\n}}"
+        return script if self.channel.limits.exact else scripts.in_own_process(script)
+
+    def _script(self, *, sweeping: bool) -> str:
+        first = "start_sweep" if sweeping else ""
+        functions = library.needed_for(self.call.script, self._called | {first})
+        return f"{self._variables}{functions}{first}\n{self._words}"
+
+    def _header(self, skip: int) -> str:
         channel, sweep = self.channel, self.sweep
         header = scripts.assignments(
             {
@@ -90,10 +110,5 @@ class Envelope:
                 "length": self.length,
             }
         )
-        if self.is_job and self.call.changes:
-            header = scripts.KEEP_ENVIRONMENT + header
-        # In braces, so that a command that is cut short on the way does nothing at all.
-        script = f"{{ {header}source={self.source}\n{self.script}\n}}"
-        if channel.limits.exact:
-            return script
-        return scripts.in_new_shell(script, own_process=self.is_job)
+        starts_job = self.call.is_job and self.call.changes
+        return scripts.KEEP_ENVIRONMENT + header if starts_job else header

@@ -15,7 +15,7 @@ from .. import _threads
 from .._drivers import BLOCKING, drive
 from .._errors import OutcomeUnknownError, ProviderError
 from .._provider.options import MAX_ARGUMENT_BYTES
-from . import scripts
+from . import library, scripts
 from .envelope import Call
 from .frames import Answer, malformed, number
 from .link import Link
@@ -149,7 +149,7 @@ class RemoteJob:
                 for name in ("out", "err")
             },
         }
-        return Call(script, words, variables, seconds=wait + 1, deadline=deadline)
+        return Call(script, words, variables, is_job=True, seconds=wait + 1, deadline=deadline)
 
     def _read(self, answer: Answer) -> Status:
         state = answer.fields[0][:2000].decode(errors="replace")
@@ -254,7 +254,7 @@ def _job_script(command: Command, watch: Watch, *, follows: bool) -> bytes:
         "mark": os.urandom(12).hex(),
         "marker": os.urandom(8).hex(),
     }
-    settings = scripts.assignments(variables) + scripts.load("supervisor.sh")
+    settings = scripts.assignments(variables) + library.load("supervisor.sh")
     return b'%slaunch() {\n%s\n}\n"$@"\nexit\n' % (settings.encode(), _launch(command))
 
 

@@ -150,7 +150,7 @@ class Link:
             command=envelope.command(skip),
             timeout=seconds,
             stdin=envelope.stdin,
-            interruptible=envelope.is_job or not envelope.call.changes,
+            interruptible=envelope.call.is_job or not envelope.call.changes,
         )
         envelope.sent += 1
         reply = await self.driver.call(

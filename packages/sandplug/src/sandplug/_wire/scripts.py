@@ -1,9 +1,9 @@
-"""Loads the shell scripts, and quotes data for them."""
+"""Quotes data and scripts for the shell."""
 
-import functools
 import re
 from collections.abc import Mapping
-from pathlib import Path
+
+from . import library
 
 Word = str | bytes | int | float | bool | None
 """An argument or variable of a script. `None` and `False` are empty, and `True` is 1."""
@@ -11,39 +11,9 @@ Word = str | bytes | int | float | bool | None
 KEEP_ENVIRONMENT = "sandplug_given=$(export -p)\n"
 """Comes first where a script starts a user's program: its own variables may share their names."""
 
-_FOLDER = Path(__file__).with_name("sh")
-_INCLUDE = re.compile(r"\. \./(\w+\.sh)")
 _BARE = re.compile(rb"[\w./+-]+")
 _PLAIN = bytes([10, *range(32, 127)])
 _PRINTF_SPECIAL = re.compile(rb"[^ -~]|[%\\'-]")
-
-
-@functools.cache
-def load(*names: str) -> str:
-    """The named files and those they include, once each, without comments or indentation."""
-    lines: list[str] = []
-    seen: set[str] = set()
-
-    def add(name: str) -> None:
-        if name in seen:
-            return
-        seen.add(name)
-        for line in (_FOLDER / name).read_text("ascii").splitlines():
-            line = line.partition(" # ")[0].strip()
-            if included := _INCLUDE.fullmatch(line):
-                add(included[1])
-            elif line and not line.startswith("#"):
-                lines.append(line)
-
-    for name in names:
-        add(name)
-    return "\n".join(lines) + "\n"
-
-
-@functools.cache
-def kernel(name: str) -> str:
-    """The source of an interpreter for `run_code`."""
-    return (_FOLDER.with_name("kernels") / name).read_text("ascii")
 
 
 def to_bytes(text: str) -> bytes:
@@ -86,12 +56,16 @@ def is_plain(data: bytes) -> bool:
     return not data.translate(None, _PLAIN)
 
 
-def in_new_shell(script: str, *, own_process: bool) -> str:
-    """Keeps the transport's shell, of whatever kind and state, apart from the script.
+def in_own_process(script: str) -> str:
+    """Keeps the transport's shell, of whatever kind and state, apart from the script."""
+    return f"/bin/sh -c {_quote_text(script)}"
 
-    A dash that has no options set is as good as a new one, and saves starting a process.
-    """
-    quoted = "'" + script.replace("'", "'\\''") + "'"
-    if own_process:
-        return f"/bin/sh -c {quoted}"
-    return f'(s={quoted}; case $0$- in sh|/bin/sh) eval "$s";; *) exec /bin/sh -c "$s";; esac)'
+
+def in_cheapest_shell(script: str, word: str, token: str) -> str:
+    """The same, by the rules of `shell.sh`. The script gets the quoted `word` as `$1`."""
+    arguments = f"{word} {_quote_text(script)} {token}"
+    return f"{{ : {token}\n{library.load('shell.sh')}sandplug_run {arguments}\n}}"
+
+
+def _quote_text(text: str) -> str:
+    return "'" + text.replace("'", "'\\''") + "'"

@@ -25,6 +25,7 @@ async def pack(link: Link, envelope: Envelope) -> None:
         stage = await _open_stage(link, envelope)
         await _send_pieces(link, stage, "script", [envelope.script.encode()])
         envelope.script = f'eval "$(cat {scripts.quote(stage)}/script.*)"'
+        envelope.is_staged = True
     if payload == b"":
         return
 
@@ -47,8 +48,8 @@ async def pack(link: Link, envelope: Envelope) -> None:
 
 def _goes_as_text(envelope: Envelope, payload: bytes) -> bool:
     """Saves starting base64. A job's never does, as its own `pkill -f` would find the text."""
-    fits = len(payload) + 12 * payload.count(b"'") < envelope.room
-    return fits and not envelope.is_job and scripts.is_plain(payload)
+    fits = len(payload) + 3 * payload.count(b"'") < envelope.room
+    return fits and not envelope.call.is_job and scripts.is_plain(payload)
 
 
 def _inline_bytes(envelope: Envelope) -> int:

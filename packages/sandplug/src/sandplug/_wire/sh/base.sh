@@ -5,7 +5,8 @@
 
 export LC_ALL=C PATH="$PATH:/usr/bin:/bin"
 unset CDPATH GREP_OPTIONS POSIXLY_CORRECT TAR_OPTIONS
-workdir=${workdir:-$PWD}
+workdir=${workdir:-$PWD} newline='
+'
 
 fail() {
   printf '\nerrno:%s\n' "$1" >&2
@@ -23,16 +24,18 @@ answer() {
 # Drops what has gone to stderr so far, before another way is tried.
 forget_complaints() { printf errno:forget >&2; }
 
-# Text that any transport carries needs no base64. A repeat takes no such short cut.
-is_plain() {
-  [ -z "$again" ] && case $1 in *[!\ -~'
-']*) return 1 ;; esac
+# Sends $body under the header $1. The markers are put together here, so a transport that echoes
+# the command shows none. No body is empty, so base64 is then asked what is wrong.
+frame() {
+  [ "${1%% *}" != 0 ] || base64 </dev/null 2>&1
+  printf '\n<%s %s\n%s\n%s>\n' "$token" "$1" "$body" "$token"
 }
 
-# The markers are put together here, so a transport that echoes the command shows none.
-frame() {
-  [ "$2" ] || base64 </dev/null 2>&1 # No body is empty, so let it say what is wrong.
-  printf '\n<%s %s\n%s\n%s>\n' "$token" "$1" "$2" "$token"
+# Text that any transport carries needs no base64. A repeat takes no such short cut.
+send_as_text() {
+  [ -z "$again" ] && [ "${#body}" -le "$((window / 2))" ] || return
+  case $body in *[!\ -~"$newline"]*) return 1 ;; esac
+  frame "text ${#body}"
 }
 
 # Replies with what a command prints. The frame states its length, in base64 characters.
@@ -43,6 +46,6 @@ reply() {
     printf '\n%s>\n' "$token"
   else
     body=$(answer "$@" | base64)
-    frame "${#body}" "$body"
+    frame "${#body}"
   fi
 }

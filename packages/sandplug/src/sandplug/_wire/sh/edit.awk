@@ -1,10 +1,15 @@
 # The common edits, made where the file is. For the rest the verdict is "defer": the client
 # then edits by the full rules in editing.py, which this program must agree with.
 
-BEGIN { RS = "\001"; FS = "\001" }
-NR == 1 { old = $0 }
-NR == 2 { new = $0; if (size > 2e6) RS = "\n" } # mawk is quadratic in a record's length.
-NR > 2 { gather(RS == "\n" ? $0 RS : $0) }
+BEGIN {
+  RS = FS = "\001"
+  if (piped) getline texts
+  else texts = ENVIRON["TEXTS"]
+  old = substr(texts, 1, span)
+  new = substr(texts, span + 1)
+  if (size > 2e6) RS = "\n" # mawk is quadratic in a record's length.
+}
+{ gather(RS == "\n" ? $0 RS : $0) }
 END {
   for (level = 0; level < 40; level++) if (level in parts) text = parts[level] text
   if (RS == "\n" && length(text) == size + 1) text = substr(text, 1, size)
@@ -20,8 +25,10 @@ function gather(piece,    level) {
   parts[level] = piece
 }
 
-function edit(    count, at, i, from, draft) {
-  # NUL has become \001, which stays or shortens the text: it is binary, or UTF-16.
+function edit(    count, at, i, from, draft, nul) {
+  # A NUL stays, has become \001, or shortens the text: it is binary, or UTF-16.
+  nul = sprintf("%c", 0)
+  if (length(nul) && index(text, nul)) return "defer"
   if (index(text, "\001") || length(text) != size) return "defer"
   if (text ~ /^(\377\376|\376\377)/) return "defer"
   if (index(old new, "\n") && index(text, "\r\n")) {

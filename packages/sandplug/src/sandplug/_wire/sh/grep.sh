@@ -1,33 +1,59 @@
+# Searches files for lines.
+#   flags, pattern  grep's
+#   lines, limit    the most lines and bytes to print
+#   start, depth    find's
+#   recursive       options by which grep itself selects the same files, one on each line
+#   ripgrep         options by which rg makes the same search, likewise
+# With either of the last two, the records come in any order.
 . ./paged.sh
 . ./paths.sh
+. ./odd.sh
 
+# Searches $1; the other arguments are tests for find.
 # Fields: the folder, "path NUL line:text" records, and "path//" lines for the client to search.
-# What follows the eighth argument is tests for find. With $6 the records may be in any order,
-# and it holds the options, one on each line, by which grep selects the same files.
 search() {
   need_path "$1"
-  flags=$2 pattern=$3 lines=$4 limit=$5 unordered=$6 start=$7 depth=$8 only=
-  shift 8
+  shift
+  only=
   if [ -d "$path" ]; then
     enter "$path"
     can_read . || fail EACCES
   else
     need_file "$path"
-    only=.//${path##*/} unordered=
+    only=.//${path##*/} recursive='' ripgrep=''
     enter "${path%/*}/"
   fi
   printf %s "$PWD"
   next_field
-  [ "$only" ] || is_there "$start" || {
-    next_field
-    return
-  }
-  {
-    odd=$(odd_files "$@" 2>/dev/null &
-      matches "$@" | head -c "$limit" >&4)
-  } 4>&1
+  set -f
+  IFS=$newline odd=
+  if [ -z "$only" ] && ! is_there "$start"; then
+    :
+  elif [ "$ripgrep" ] && PATH=${PATH%:/usr/bin:/bin} command -v rg >/dev/null; then
+    matches_by_ripgrep | head -c "$limit"
+  else
+    matches "$@" | head -c "$limit" &
+    find_odd_files "$@" 2>/dev/null
+    wait
+  fi
   next_field
   printf '%.65536s\n' "$odd"
+}
+
+# It reads UTF-16 itself, and says where the first NUL of a matching file is.
+# shellcheck disable=SC2086
+matches_by_ripgrep() {
+  rg --no-config -uuu -Hn0 -m "$lines" $ripgrep "$start" || [ $? = 1 ] || echo "rg failed" >&2
+}
+
+# shellcheck disable=SC2086
+matches() {
+  if [ "$recursive" ]; then
+    grep $recursive -IHnZ "$flags" -m "$lines" -e "$pattern" "$start"
+    [ $? != 2 ] || has_gnu_grep && return
+    forget_complaints
+  fi
+  files "$@" | sort -z | search_each | head -n "$lines"
 }
 
 files() {
@@ -39,26 +65,8 @@ files() {
 }
 
 # BusyBox's grep can neither end a name with NUL nor skip binary files.
-has_gnu_grep() { echo | grep -qIZ '' 2>/dev/null; }
-
-# shellcheck disable=SC2086
-grep_tree() {
-  set -f
-  IFS='
-'
-  grep $unordered "$@" "$start"
-  status=$?
-  unset IFS
-  [ "$status" != 2 ] || has_gnu_grep
-}
-
-matches() {
-  if [ "$unordered" ]; then
-    grep_tree -IHnZ "$flags" -m "$lines" -e "$pattern" && return
-    forget_complaints
-  fi
-  files "$@" | sort -z | search_each | head -n "$lines"
-}
+# shellcheck disable=SC2120
+has_gnu_grep() { echo | grep -qIZ "$@" '' 2>/dev/null; }
 
 # shellcheck disable=SC2016
 search_each() {
@@ -75,18 +83,4 @@ search_each() {
         while IFS= read -r match; do printf "%s\0%s\n" "$file" "$match"; done
     done' "$flags" "$lines" "$pattern"
   fi
-}
-
-# Text that grep takes for binary: UTF-16, and a file with a stray NUL far from its start.
-# Files are looked at singly only in a batch where one has a BOM.
-# shellcheck disable=SC2016
-odd_files() {
-  { [ "$unordered" ] && printf '\0' | grep_tree -alZFf - || files "$@"; } | xargs -0r sh -c '
-    printf "\0" | grep -alZFf - "$@" | xargs -0r grep -IlZ "" | xargs -0r printf "%s//\n"
-    bom=$(printf "\377\376") other=$(printf "\376\377")
-    case $(head -qc 2 "$@" | tr -d "\000") in *"$bom"* | *"$other"*) ;; *) exit ;; esac
-    for file; do
-      IFS= read -r first <"$file"
-      case $first in "$bom"* | "$other"*) printf "%s//\n" "$file" ;; esac
-    done' sh
 }

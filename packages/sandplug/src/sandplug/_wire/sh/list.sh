@@ -5,6 +5,27 @@
 textual=1
 record='%f %s %Y %n//'
 
+# One stat is quicker than find and head, but fails on a link that dangles.
+list_folder() {
+  locate "$1"
+  if [ -z "$again" ] && describe_few 2>/dev/null; then
+    body="$PWD$newline$token$newline$records$newline$token${newline}0 "
+    send_as_text && return
+  fi
+  paged list_entries "$1" "$2" .// 1
+}
+
+describe_few() {
+  case $path/ in */../*) return 1 ;; esac
+  cd "$path" && can_read . || return
+  for wildcard in '*' '.[!.]*' '..?*'; do
+    # shellcheck disable=SC2086
+    set -- .//$wildcard "$@"
+    [ -e "$1" ] || [ -L "$1" ] || shift
+  done
+  [ $# -le 1000 ] && records=$(stat -Lc "$record" "$@")$newline
+}
+
 # Fields: the folder, then at most $2 bytes of records for what the tests of find select in $3.
 # A link has a second record, for its target, unless it dangles.
 list_entries() {
@@ -18,8 +39,9 @@ list_entries() {
   list_records "$@" | head -c "$limit"
 }
 
+# Not %Ts, for which find looks up the time zone again for each file.
 list_records() {
-  walk "$@" ! -type l -printf '=%y %s %Ts %p//\n' -o -type l "$@" && return
+  walk "$@" ! -type l -printf '=%y %s %.12T@ %p//\n' -o -type l "$@" && return
   find . -maxdepth 0 -printf '' 2>/dev/null && return
   forget_complaints # BusyBox has no -printf.
   walk "$@" ! -type l -exec stat -c "$record" {} + -o -type l "$@" || :

@@ -6,7 +6,9 @@ lock() {
   # The id of a mount tells apart processes whose pids mean different things.
   { read -r space _ </proc/self/mountinfo; } 2>/dev/null || space=0
   for base in "$2" /tmp /var/tmp /dev/shm; do
-    until refusal=$(LC_ALL=C ln -sn "$space-$self.$token" "$base/.sandplug-lock.$1" 2>&1); do
+    # Keeping the refusal costs a process, so the first try does without.
+    until mark_as_ours "$base/.sandplug-lock.$1" 2>/dev/null ||
+      refusal=$(mark_as_ours "$base/.sandplug-lock.$1" 2>&1); do
       case $refusal in *"File exists") ;; *) continue 2 ;; esac
       break_if_dead "$base/.sandplug-lock.$1"
       sleep "0.0$((${self%%.*} % 4 + 1))"
@@ -18,11 +20,13 @@ lock() {
   exit 1
 }
 
+mark_as_ours() { LC_ALL=C ln -sn "$space-$self.$token" "$1"; }
+
 # Of all who find the holder dead, only the one with the right to break its lock does so.
 break_if_dead() {
   holder=$(readlink "$1") && ! is_held "$1" "$holder" || return 0
   set -- "$1" "$holder" "$base/.sandplug-break.$holder"
-  if ln -sn "$space-$self.$token" "$3" 2>/dev/null; then
+  if mark_as_ours "$3" 2>/dev/null; then
     [ "$(readlink "$1")" != "$2" ] || rm -f "$1" "${path%/*}/.sandplug-draft.${2##*.}"
     removed=$?
     rm -f "$3"

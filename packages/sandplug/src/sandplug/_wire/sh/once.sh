@@ -50,8 +50,7 @@ recall() {
   while [ "$misses" -lt 20 ]; do
     read -r holder <"$mine/$claim" && is_alive "$holder" || misses=$((misses + 1))
     result=$(sed 1d "$mine/$claim")
-    case $result in [0-9]*"
-.")
+    case $result in [0-9]*"$newline.")
       code=${result%% *} result=${result#* }
       result=${result%??}
       return
@@ -72,12 +71,6 @@ change() {
   # A dropped connection must not stop a change half-way.
   trap '' HUP
   once "$@"
-  if [ "$code" = 0 ] && is_plain "$result"; then
-    body="$result
-$token
-0 "
-    frame "text ${#body}" "$body"
-  else
-    reply recount
-  fi
+  body="$result$newline$token${newline}0 "
+  [ "$code" = 0 ] && send_as_text || reply recount
 }

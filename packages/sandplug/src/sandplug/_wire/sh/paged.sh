@@ -11,24 +11,21 @@ paged() {
     body=$(cat "$mine/$serial.spool")
   else
     if [ "$textual" ]; then # It prints no NUL, so a variable can hold it.
-      body=$(answer "$@" && echo .)
-      body=${body%.}
-      if [ "$skip" = 0 ] && [ "${#body}" -le "$((window / 2))" ] && is_plain "$body"; then
-        frame "text ${#body}" "$body"
-        return
-      fi
+      body=$(answer "$@") # A newline that this drops could only end the complaint.
+      send_as_text && return
       body=$(printf %s "$body" | base64)
     else
       body=$(answer "$@" | base64)
     fi
     if [ "$skip" = 0 ] && [ "${#body}" -le "$window" ]; then
-      frame "${#body}" "$body"
+      frame "${#body}"
       return
     fi
     open_state && printf %s "$body" >"$mine/$serial.spool" && true >"$mine/$serial.spooled"
   fi 2>/dev/null
   digest=$(printf %s "$body" | md5sum)
-  page=$({ printf %s "$body" | tail -c "+$((skip + 1))" | head -c "$window"; } 2>/dev/null && echo .)
-  page=${page%.}
-  frame "${#page} ${#body} ${digest%% *}" "$page"
+  total=${#body}
+  body=$({ printf %s "$body" | tail -c "+$((skip + 1))" | head -c "$window"; } 2>/dev/null && echo .)
+  body=${body%.}
+  frame "${#body} $total ${digest%% *}"
 }

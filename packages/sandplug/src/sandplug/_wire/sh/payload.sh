@@ -7,6 +7,8 @@ payload() {
   esac
 }
 
+is_inline_text() { case $source in +*) ;; *) return 1 ;; esac; }
+
 # Saves the payload as $1.
 receive() {
   case $source in

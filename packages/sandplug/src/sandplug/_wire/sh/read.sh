@@ -7,7 +7,7 @@ read_text() {
   if [ -z "$raw$again" ] && [ -f "$path" ] && can_read "$path"; then
     body=$({ head -c "$(($4 + 100))" "$path" && printf '\n%s\n0 ' "$token"; } 2>/dev/null | base64)
     [ "${#body}" -gt "$(($4 * 77 / 57))" ] || {
-      frame "${#body}" "$body"
+      frame "${#body}"
       return
     }
   fi

@@ -67,14 +67,13 @@ commit() {
     fi
     [ "$3" = "$wanted" ] || chmod "$wanted" "$draft" || exit
   fi
-  if refusal=$(mv -f "$draft" "$path" 2>&1); then
-    draft=
-  elif [ "$links" ]; then
+  if [ -z "$links" ]; then
+    mv -f "$draft" "$path" || exit
+  elif ! mv -f "$draft" "$path" 2>/dev/null; then
     rewrite "$1" # A file that is a mount point cannot be renamed over.
-  else
-    echo "$refusal" >&2
-    exit 1
+    return
   fi
+  draft=
 }
 
 can_rename() {

@@ -65,4 +65,4 @@ has_running_job() {
   return 1
 }
 
-[ -z "$floor" ] || (sweep) >/dev/null 2>&1
+start_sweep() { [ -z "$floor" ] || (sweep) >/dev/null 2>&1; }
