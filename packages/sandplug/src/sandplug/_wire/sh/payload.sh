@@ -1,7 +1,7 @@
 payload() {
   case $source in
     stdin) cat ;;
-    /*) find "$source" -name 'piece.*' | sort | while read -r piece; do cat "$piece" || exit; done ;;
+    /*) find "$source" -name 'piece.*' -print0 | sort -z | xargs -0r cat ;;
     =*) printf %s "${source#?}" | base64 -d ;;
     *) printf %s "${source#?}" ;;
   esac
