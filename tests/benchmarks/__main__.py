@@ -9,7 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from tests.benchmarks import chart, files, growth, overheads
-from tests.benchmarks.measuring import table
+from tests.benchmarks.measuring import markdown, table
 
 DOCS = Path(__file__).parents[2] / "docs"
 SIDES = ("sandplug", "deepagents")
@@ -24,6 +24,11 @@ def main():
     with_rg = in_scratch(files.seven_operations, rg=True)
     without_rg = in_scratch(files.seven_operations, rg=False)
     delayed = in_scratch(files.seven_operations, rg=False, delay=0.05, rounds=7)
+    larger = [row for rg in (False, True) for row in in_scratch(files.larger_searches, rg=rg)]
+    profile = [
+        (work, f"{processes:g}", f"{inside:.1f} ms", f"{outside:.1f} ms")
+        for work, (processes, inside, outside) in in_scratch(files.profile).items()
+    ]
     times, memory = in_scratch(growth.measure)
     sections = [
         f"Measured on {os.cpu_count()} cores, {platform.system()} {platform.machine()}, Python "
@@ -31,6 +36,8 @@ def main():
         f"{version('pydantic-ai-slim')}.\n",
         table("File operations", SIDES, without_rg),
         table("With ripgrep installed", SIDES, with_rg),
+        table("grep in larger trees", SIDES, larger),
+        markdown("Where the time goes", ("Work", "Processes", "Sandbox", "Client"), profile),
         table("With 50 ms added to each round trip", SIDES, delayed),
         table(
             "Calls with 128 KiB commands",

@@ -1,89 +1,32 @@
 """File operations beside deepagents and Pydantic AI, over one `sh -c` transport."""
 
 import asyncio
-import base64
 import itertools
 import os
-import random
-import shlex
+import re
+import statistics
 import time
 from pathlib import Path
 
-from deepagents.backends.protocol import ExecuteResponse, FileUploadResponse
-from deepagents.backends.sandbox import BaseSandbox
 from pydantic_ai.workspaces import Workspace
-from pydantic_ai.workspaces.protocol import CommandResult
 
 from sandplug import Sandbox
 from tests.benchmarks.measuring import Row, geometric_mean, race
-from tests.support.backends import Shell, tool
+from tests.benchmarks.peers import Deepagents, PydanticBackend, Transport
+from tests.benchmarks.samples import add_binaries, make_project, source_text
 
 
-class Transport(Shell):
-    def __init__(self, root, *, rg=True, delay=0.0):
-        super().__init__(root)
-        self.delay = delay
-        tool("rg")
-        if not rg:
-            self.replace_tools(rg=None)
-
-    def execute(self, command):
-        if self.delay:
-            time.sleep(self.delay)
-        return super().execute(command)
+def searches(ours, peer, project, glob=None):
+    return (
+        lambda: [(m.path, m.line, m.text) for m in ours.grep("needle", project, glob)],
+        lambda: sorted(
+            (m["path"], m["line"], m["text"]) for m in peer.grep("needle", project, glob).matches
+        ),
+    )
 
 
-class Deepagents(BaseSandbox):
-    id = "peer"
-
-    def __init__(self, transport):
-        self.transport = transport
-
-    def execute(self, command, *, timeout=None):
-        done = self.transport.execute(command)
-        return ExecuteResponse(output=done.output, exit_code=done.exit_code)
-
-    def upload_files(self, files):
-        for path, data in files:
-            self.execute(
-                f"printf %s {base64.b64encode(data).decode()} | base64 -d >{shlex.quote(path)}"
-            )
-        return [FileUploadResponse(path=path, error=None) for path, _ in files]
-
-    def download_files(self, paths):
-        raise NotImplementedError("none of the measured operations downloads")
-
-
-class PydanticBackend:
-    ref = None
-
-    def __init__(self, transport):
-        self.transport = transport
-
-    async def working_dir(self):
-        return str(self.transport.workdir)
-
-    async def run(self, command, *, shell=False, **_):
-        done = self.transport.execute(command if shell else shlex.join(command))
-        return CommandResult(exit_code=done.exit_code, stdout=done.output, stderr="")
-
-
-def source_text(lines, seed=0):
-    rng = random.Random(seed)
-    return "".join(f"value_{n} = compute({rng.getrandbits(48)}, scale=2)\n" for n in range(lines))
-
-
-def make_project(root, folders=20):
-    """25 files of 100 lines in each folder; one file in 24 holds the word that is searched for."""
-    for index in range(folders * 25):
-        path = root / f"pkg{index // 25}" / f"m{index}.{'md' if index % 5 == 0 else 'py'}"
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(source_text(100, index) + "# needle\n" * (index % 24 == 0))
-    return str(root)
-
-
-def seven_operations(root, *, rg, delay=0.0, rounds=31):
-    transport = Transport(root, rg=rg, delay=delay)
+def operations(transport):
+    """Our way and the peer's for each of seven operations."""
     ours, peer = Sandbox.wrap(transport), Deepagents(transport)
     project, text = make_project(transport.workdir / "project"), source_text(500)
     files = {side: transport.workdir / f"{side}.py" for side in ("ours", "peer", "read")}
@@ -101,16 +44,7 @@ def seven_operations(root, *, rg, delay=0.0, rounds=31):
         sandbox.edit(str(files[side]), f"state = {state}\n", f"state = {state + 1}\n")
         return files[side].read_text()
 
-    def grep(glob):
-        return (
-            lambda: [(m.path, m.line, m.text) for m in ours.grep("needle", project, glob)],
-            lambda: sorted(
-                (m["path"], m["line"], m["text"])
-                for m in peer.grep("needle", project, glob).matches
-            ),
-        )
-
-    work = {
+    return {
         "read": (
             lambda: ours.read(str(files["read"])).text.rstrip("\n"),
             lambda: peer.read(str(files["read"])).file_data["content"].rstrip("\n"),
@@ -125,14 +59,53 @@ def seven_operations(root, *, rg, delay=0.0, rounds=31):
             lambda: [entry.path for entry in ours.glob("**/*.py", project)],
             lambda: sorted(entry["path"] for entry in peer.glob("**/*.py", project).matches),
         ),
-        "grep": grep(None),
-        "grep with a glob": grep("**/*.py"),
+        "grep": searches(ours, peer, project),
+        "grep with a glob": searches(ours, peer, project, "**/*.py"),
     }
+
+
+def seven_operations(root, *, rg, delay=0.0, rounds=101):
+    work = operations(Transport(root, rg=rg, delay=delay))
     rows = [
         race(name, *sides, rounds=rounds, most=None if delay else 1.25)
         for name, sides in work.items()
     ]
     return [*rows, geometric_mean(rows, most=None if delay else 0.25)]
+
+
+def larger_searches(root, *, rg):
+    transport = Transport(root, rg=rg)
+    ours, peer = Sandbox.wrap(transport), Deepagents(transport)
+    large = make_project(transport.workdir / "large", folders=200)
+    mixed = make_project(transport.workdir / "mixed", folders=40)
+    add_binaries(Path(mixed))
+    tools = "with ripgrep" if rg else "without ripgrep"
+    return [
+        race(f"{name}, {tools}", *searches(ours, peer, project), most=1.25)
+        for name, project in (("5,000 files", large), ("1,000 files and 2,000 binaries", mixed))
+    ]
+
+
+def profile(root, rounds=51):
+    """For each operation: the processes that it starts, and its ms in the sandbox and out of it."""
+    transport = Transport(root, rg=False)
+
+    def once(job):
+        started, inside, began = processes_started(), transport.seconds, time.perf_counter()
+        job()
+        whole, inside = time.perf_counter() - began, transport.seconds - inside
+        return processes_started() - started, inside * 1000, (whole - inside) * 1000
+
+    jobs = {name: ours for name, (ours, _) in operations(transport).items()}
+    jobs = {"a bare `sh -c :`": lambda: transport.execute(":")} | jobs
+    samples = {
+        name: zip(*(once(job) for _ in range(rounds)), strict=True) for name, job in jobs.items()
+    }
+    return {name: [*map(statistics.median, columns)] for name, columns in samples.items()}
+
+
+def processes_started():
+    return int(re.search(r"^processes (\d+)", Path("/proc/stat").read_text(), re.M)[1])
 
 
 def calls_for_a_mebibyte(root):

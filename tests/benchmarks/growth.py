@@ -3,8 +3,8 @@
 import tracemalloc
 
 from sandplug import Sandbox
-from tests.benchmarks.files import make_project, source_text
 from tests.benchmarks.measuring import Row, race
+from tests.benchmarks.samples import make_project, source_text
 from tests.support.backends import Shell
 
 

@@ -47,15 +47,23 @@ def geometric_mean(rows, most=None):
 
 
 def table(title, sides, rows):
-    lines = [
-        f"### {title}",
-        "",
-        f"| Work | {sides[0]} | {sides[1]} | Ratio | Target |",
-        "|---|--:|--:|--:|---|",
-    ]
-    for row in rows:
-        figures = " | ".join(
-            f"{float(f'{value:.3g}'):g} {row.unit}" for value in (row.ours, row.theirs)
+    cells = [
+        (
+            row.work,
+            *(f"{rounded(value)} {row.unit}" for value in (row.ours, row.theirs)),
+            f"{row.ratio:.2f}",
+            row.verdict,
         )
-        lines.append(f"| {row.work} | {figures} | {row.ratio:.2f} | {row.verdict} |")
-    return "\n".join(lines) + "\n"
+        for row in rows
+    ]
+    return markdown(title, ("Work", *sides, "Ratio", "Target"), cells)
+
+
+def markdown(title, headings, rows):
+    rule = ["---", *["--:"] * (len(headings) - 1)]
+    lines = [f"| {' | '.join(cells)} |\n" for cells in (headings, rule, *rows)]
+    return f"### {title}\n\n{''.join(lines)}"
+
+
+def rounded(value):
+    return f"{float(f'{value:.3g}'):g}"
