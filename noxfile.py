@@ -122,9 +122,9 @@ def deepagents_code(session):
 
 @nox.session(python=OLDEST, default=False)
 def slow(session):
-    """The soak run and the huge files."""
-    session.install(*PINNED, "-e.[testing]", *group("test"))
-    session.run("pytest", "-m", "slow", *(session.posargs or ["tests/core", "tests/lifecycle"]))
+    """The soak run, the huge files, and the providers' slower contracts."""
+    install_all(session)
+    session.run("pytest", "-m", "slow", *session.posargs)
 
 
 @nox.session(python=OLDEST, default=False)
