@@ -1,11 +1,12 @@
-"""Edits whose client is cancelled, or whose process dies with the lock."""
+"""Edits whose client is cancelled, whose text is lost, or whose process dies with the lock."""
 
 import asyncio
 import contextlib
 
 import pytest
 
-from sandplug import create_sandbox
+from sandplug import Sandbox, create_sandbox
+from tests.support.backends import Shell
 
 BEFORE, AFTER = ("".join(f"{word} {n}\n" for n in range(30_000)) for word in ("old", "newer"))
 
@@ -53,3 +54,20 @@ def test_edits_from_two_sandboxes_that_share_a_folder_all_land(tmp_path):
         asyncio.run(edit_all(one, two))
     assert (tmp_path / "file").read_text().count("new") == 20
     assert [path.name for path in tmp_path.iterdir()] == ["file"]
+
+
+def test_an_edit_that_loses_a_piece_of_its_text_is_still_made_whole(tmp_path):
+    class Clearing(Shell):
+        lost = 0
+
+        def execute(self, command):
+            if "edit_file" in command:
+                for piece in self.tmp.rglob("piece.00000001"):
+                    piece.unlink()
+                    self.lost += 1
+            return super().execute(command)
+
+    backend = Clearing(tmp_path)
+    (backend.workdir / "file").write_text("a\n")
+    assert Sandbox.wrap(backend).edit("file", "a", AFTER) == 1
+    assert (backend.workdir / "file").read_text() == f"{AFTER}\n" and backend.lost == 1

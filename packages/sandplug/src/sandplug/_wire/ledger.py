@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 _SWEEP_EVERY = 16
 _THOROUGH_EVERY = 64
+_MOST_GARBAGE = 60  # Their numbers must fit the room that a request's header is given.
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Ledger:
         with self._lock:
             if self._weight < _SWEEP_EVERY and not (force and (self._weight or self._garbage)):
                 return None
-            garbage = frozenset(sorted(self._garbage)[:100])
+            garbage = frozenset(sorted(self._garbage)[:_MOST_GARBAGE])
             self._garbage -= garbage
             self._weight = _SWEEP_EVERY if self._garbage else 0
             self._sweeps += 1

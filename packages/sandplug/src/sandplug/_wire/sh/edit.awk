@@ -26,6 +26,7 @@ function gather(piece,    level) {
 }
 
 function edit(    count, at, i, from, draft, nul) {
+  if (length(texts) != sent) return "defer" # Some of the payload was lost on the way.
   # A NUL stays, has become \001, or shortens the text: it is binary, or UTF-16.
   nul = sprintf("%c", 0)
   if (length(nul) && index(text, nul)) return "defer"

@@ -7,7 +7,7 @@ edit_file() {
   follow_link
   begin
   [ "$size" -le "$6" ] || fail EFBIG
-  set -- -v all="$3" -v span="$4" -v ascii="$5" -v size="$size" "$2"
+  set -- -v all="$3" -v span="$4" -v ascii="$5" -v size="$size" -v sent="$length" "$2"
   export DRAFT="$draft"
   # A large file is read in lines, where BusyBox would take a NUL for a line's end.
   if is_inline_text && [ "$size" -le 2000000 ]; then
