@@ -97,6 +97,32 @@ async def test_the_model_is_told_once_that_its_sandbox_was_replaced(census):
     assert "has ended" in first["output"] and "has ended" not in second["output"]
 
 
+@pytest.mark.parametrize(
+    ("on_gone", "said"), [("replace", "sandbox has ended"), ("raise", "sandbox is gone")]
+)
+async def test_listing_skills_does_not_hide_a_lost_sandbox(census, on_gone, said):
+    chat = Chat(tools=[SandplugToolset("local", skills=["/tmp"], on_gone=on_gone)])
+    await chat.turn(call("ls"))
+    open_sandbox(*census()).destroy()
+    assert said in str(await chat.turn(call("ls")))
+
+
+async def test_running_code_does_not_hide_a_lost_sandbox_from_the_tools(census):
+    chat = Chat(code_executor=SandplugCodeExecutor("local"), tools=[SandplugToolset("local")])
+    await chat.turn(code("pass"), call("ls"))
+    open_sandbox(*census()).destroy()
+    assert "has ended" in str(await chat.turn(call("ls")))
+
+
+async def test_the_environments_next_command_tells_what_a_file_call_could_not(census):
+    chat = Chat(tools=[EnvironmentToolset(environment=SandplugEnvironment("local"))])
+    write, command = call("WriteFile", path="a", content="x"), call("Execute", command="cat a")
+    await chat.turn(write)
+    open_sandbox(*census()).destroy()
+    _, first, second = await chat.turn(write, command, command)
+    assert "has ended" in str(first) and "has ended" not in str(second)
+
+
 async def test_a_lost_sandbox_can_be_an_error_instead(census):
     chat = Chat(tools=[SandplugToolset("local", on_gone="raise")])
     await chat.turn(call("ls"))

@@ -27,6 +27,9 @@ class Binding:
     """Holds only settings, so that an agent can be pickled for deployment.
 
     A lease lasts for one call. ADK makes calls in parallel, and these take turns.
+
+    ADK saves only the state that a tool call changes. Any other caller must pass a copy: a tool
+    call that found the sandbox on record already would change nothing, so it would never be saved.
     """
 
     def __init__(self, spec: str | None, options: dict[str, Any]) -> None:
@@ -49,9 +52,14 @@ class Binding:
             yield sandbox
 
     @contextlib.asynccontextmanager
-    async def alease(self, key: Key, state: Any) -> AsyncIterator[tuple[Sandbox, bool]]:
-        """The sandbox, and whether it replaces one that the session had."""
-        record = _Record(state)
+    async def alease(
+        self, key: Key, state: Any, *, can_tell: bool = True
+    ) -> AsyncIterator[tuple[Sandbox, bool]]:
+        """The sandbox, and whether it replaces one that the session had.
+
+        Unless the caller can tell the model of that, the next lease reports it again.
+        """
+        record = _Record(state, can_tell)
         sessions, give_up = self._sessions(record), time.monotonic() + _PATIENCE_SECONDS
         async with contextlib.AsyncExitStack() as stack:
             while True:
@@ -74,10 +82,11 @@ class Binding:
 class _Record:
     """A session's state, which notices when the sandbox on record changes."""
 
-    def __init__(self, state: Any) -> None:
-        self.get, self._state = state.get, state
+    def __init__(self, state: Any, can_tell: bool) -> None:
+        self.get, self._state, self._can_tell = state.get, state, can_tell
         self.replaced = False
 
     def __setitem__(self, name: str, value: str) -> None:
         self.replaced = bool(self.get(name))
-        self._state[name] = value
+        if self._can_tell or not self.replaced:
+            self._state[name] = value

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import uuid
+from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
 
 from google.adk.agents.context import Context
 from google.adk.environment import BaseEnvironment, EnvironmentScope, ExecutionResult
 
+from ... import Sandbox
 from ._binding import REPLACED, Binding, Key, key_of
 
 
@@ -44,20 +47,14 @@ class SandplugEnvironment(BaseEnvironment):
         )
 
     async def read_file(self, path: Path, *, ctx: Context | None = None) -> bytes:
-        async with self._binding.alease(*self._whose(ctx)) as (sandbox, _):
-            try:
-                return await sandbox.aread_bytes(path)
-            except (IsADirectoryError, NotADirectoryError, PermissionError) as error:
-                raise _rejected(error) from error
+        async with self._for_files(ctx) as sandbox:
+            return await sandbox.aread_bytes(path)
 
     async def write_file(
         self, path: Path, content: str | bytes, *, ctx: Context | None = None
     ) -> None:
-        async with self._binding.alease(*self._whose(ctx)) as (sandbox, _):
-            try:
-                await sandbox.awrite(path, content)
-            except (IsADirectoryError, NotADirectoryError, PermissionError) as error:
-                raise _rejected(error) from error
+        async with self._for_files(ctx) as sandbox:
+            await sandbox.awrite(path, content)
 
     async def release(self, ctx: Context) -> None:
         """Destroy the sandbox of this context's session."""
@@ -67,13 +64,17 @@ class SandplugEnvironment(BaseEnvironment):
         if self._own_key:
             await self._binding.end(self._own_key, self._own_state)
 
+    @contextlib.asynccontextmanager
+    async def _for_files(self, ctx: Context | None) -> AsyncIterator[Sandbox]:
+        async with self._binding.alease(*self._whose(ctx), can_tell=False) as (sandbox, _):
+            try:
+                yield sandbox
+            except (IsADirectoryError, NotADirectoryError, PermissionError) as error:
+                # ADK's EditFile tells the model of a ValueError, but ends the run on these.
+                raise ValueError(f"{error.filename}: {error.strerror}") from error
+
     def _whose(self, ctx: Context | None) -> tuple[Key, Any]:
         if ctx is not None:
             return key_of(ctx.session), ctx.state
         self._own_key = self._own_key or (uuid.uuid4().hex,)
         return self._own_key, self._own_state
-
-
-def _rejected(error: OSError) -> ValueError:
-    """ADK's EditFile tells the model of a `ValueError`, but ends the run on these."""
-    return ValueError(f"{error.filename}: {error.strerror}")

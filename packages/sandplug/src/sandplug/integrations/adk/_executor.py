@@ -20,9 +20,8 @@ from ... import ConfigError
 from .._blocking import block
 from ..tools._bounds import spill
 from ..tools._calling import MAX_CHARACTERS
+from ..tools._definitions import RESTARTED
 from ._binding import REPLACED, Binding, key_of
-
-_RESTARTED = "[The interpreter restarted, so earlier variables are gone.]"
 
 
 class SandplugCodeExecutor(BaseCodeExecutor):
@@ -51,7 +50,7 @@ class SandplugCodeExecutor(BaseCodeExecutor):
     ) -> CodeExecutionResult:
         session = invocation_context.session
         files = {each.name: _content(each) for each in code_execution_input.input_files}
-        with self._binding.lease(key_of(session), session.state) as sandbox:
+        with self._binding.lease(key_of(session), dict(session.state)) as sandbox:
             try:
                 result = sandbox.run_code(
                     code_execution_input.code, files=files, timeout=self.timeout_seconds
@@ -64,7 +63,7 @@ class SandplugCodeExecutor(BaseCodeExecutor):
             if sandbox.is_new and _has_run_code(session):
                 output = f"{REPLACED}\n{output}"
             elif result.state_lost:
-                output = f"{_RESTARTED}\n{output}"
+                output = f"{RESTARTED}\n{output}"
         made = result.files if invocation_context.artifact_service else {}
         return CodeExecutionResult(
             stdout="" if result.error else output,

@@ -61,7 +61,9 @@ class SandplugToolset(BaseToolset):
         # ADK drops `temp:` entries after each turn, so the sandbox is asked once a turn.
         slot = f"temp:sandplug-skills-{id(self)}"
         if slot not in tool_context.state:
-            tool_context.state[slot] = (await self._call("load_skill", {}, tool_context)).text
+            session = tool_context.session
+            listing = await self._call("load_skill", {}, session, dict(session.state))
+            tool_context.state[slot] = listing.text
         loader = "_".join(filter(None, [self.tool_name_prefix, "load_skill"]))
         advice = f"Before a task that one of these skills covers, call {loader} with its name."
         llm_request.append_instructions([f"{advice}\n{tool_context.state[slot]}"])
@@ -70,13 +72,12 @@ class SandplugToolset(BaseToolset):
         """Destroy this session's sandbox."""
         await self._binding.end(key_of(session), session.state)
 
-    async def _call(self, name: str, arguments: object, context: ToolContext) -> ToolResult:
+    async def _call(self, name: str, arguments: object, session: Session, state: Any) -> ToolResult:
         call = self._toolbox.parse(name, arguments)
         if isinstance(call, ToolResult):
             return call
         try:
-            lease = self._binding.alease(key_of(context.session), context.state)
-            async with lease as (sandbox, replaced):
+            async with self._binding.alease(key_of(session), state) as (sandbox, replaced):
                 result = await self._toolbox.run(sandbox, call)
         except SandboxError as error:
             return self._toolbox.failure(error)
@@ -96,5 +97,5 @@ class _Tool(BaseTool):
         )
 
     async def run_async(self, *, args: dict[str, Any], tool_context: ToolContext) -> Any:
-        result = await self._toolset._call(self._definition.tool_name, args, tool_context)
-        return gemini_response(result)
+        name, session, state = self._definition.tool_name, tool_context.session, tool_context.state
+        return gemini_response(await self._toolset._call(name, args, session, state))

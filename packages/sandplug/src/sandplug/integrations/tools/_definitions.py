@@ -12,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from ... import ConfigError, FileInfo, Sandbox
 from ._bounds import excerpt, fitting, listed, spill
 
+RESTARTED = "[The interpreter restarted, so earlier variables are gone.]"
 _PATH = "Absolute, or from the working directory."
 File = Annotated[str, Field(description=f"The file. {_PATH}")]
 Folder = Annotated[str, Field(description=f"The folder. {_PATH}")]
@@ -191,7 +192,7 @@ class RunCode(Tool):
         output = _lines(result.stdout, result.stderr, result.error or "")
         if result.files:
             output = _lines(output, f"[Files written: {', '.join(result.files)}]")
-        lost = "[The interpreter restarted, so earlier variables are gone.]" * result.state_lost
+        lost = RESTARTED * result.state_lost
         return _lines(await spill(sandbox, output, settings.room), lost) or "[No output.]"
 
 
