@@ -77,6 +77,16 @@ async def test_a_ref_attaches_despite_options_that_only_creation_takes(census):
     assert census() == []
 
 
+async def test_a_kept_workspace_can_be_entered_again(census):
+    workspace = SandplugWorkspace("local", keep=True)
+    async with workspace:
+        await workspace.write_bytes("a", b"kept")
+    async with workspace:
+        assert await workspace.read_bytes("a") == b"kept"
+    await workspace.destroy()
+    assert census() == []
+
+
 async def test_a_ref_cannot_lead_to_another_provider():
     with pytest.raises(ConfigError, match="belongs to"):
         SandplugWorkspace("local", ref=WorkspaceRef(provider="local", id="/"))

@@ -76,7 +76,8 @@ class SandplugWorkspace:
         if self._sandbox and self._sandbox.is_new and not self._options.get("keep"):
             await self._sandbox.adestroy()
         elif self._sandbox:
-            await self._sandbox.aclose()
+            sandbox, self._sandbox = self._sandbox, None  # The next use attaches again.
+            await sandbox.aclose()
 
     async def working_dir(self) -> str:
         if self._working_dir is None:
