@@ -118,6 +118,20 @@ async def test_resume_restores_the_snapshot_in_a_new_sandbox(tmp_path, census):
     assert census() == []
 
 
+async def test_a_file_that_is_being_written_does_not_fail_the_snapshot(session):
+    await session.exec("head -c 8000000 /dev/zero > log; echo kept > a")
+    await session.exec("while :; do echo line >> log; done >/dev/null 2>&1 &")
+    for _ in range(3):
+        with tarfile.open(fileobj=await session.persist_workspace()) as archive:
+            assert archive.extractfile("./a").read() == b"kept\n"
+
+
+async def test_a_file_that_cannot_be_read_fails_the_snapshot(session):
+    await session.exec("touch a; chmod 0 a")
+    with pytest.raises(errors.WorkspaceArchiveReadError):
+        await session.persist_workspace()
+
+
 async def test_the_default_root_is_the_sandboxs_working_directory():
     async with await SandplugSandboxClient("local?workdir=/tmp/w").create() as session:
         assert (await session.exec("pwd")).stdout == b"/tmp/w\n"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import logging
+import re
 import shlex
 import uuid
 from pathlib import Path
@@ -18,13 +19,14 @@ from agents.sandbox.snapshot import SnapshotBase, SnapshotSpec, resolve_snapshot
 from agents.sandbox.types import ExecResult, User
 from agents.sandbox.util import tar_utils
 
-from .. import Sandbox, SandboxError, SandboxGoneError, aopen_sandbox
+from .. import CommandError, RunResult, Sandbox, SandboxError, SandboxGoneError, aopen_sandbox
 from ._attaching import attach_options
 
 __all__ = ["SandplugSandboxClient"]
 
 logger = logging.getLogger("sandplug")
 _MAX_ARCHIVE_BYTES = 2**30
+_CHANGED = re.compile(rb"tar: .*: [Ff]ile (changed as|removed before) we read it")
 
 
 class _State(SandboxSessionState):
@@ -124,9 +126,11 @@ class _Session(BaseSandboxSession):
             packed = await self.sandbox.arun(
                 ["tar", *skipped, "-cf", "-", "."],
                 cwd=root,
+                env={"LC_ALL": "C"},
                 max_output=_MAX_ARCHIVE_BYTES,
-                check=True,
             )
+            if packed.exit_code and not _only_saw_changes(packed):
+                raise CommandError(packed)
         except (OSError, SandboxError) as error:
             raise errors.WorkspaceArchiveReadError(path=root, cause=error) from error
         return io.BytesIO(packed.stdout)
@@ -208,6 +212,12 @@ class SandplugSandboxClient(BaseSandboxClient[None]):
         if state.in_workdir:
             state.manifest = state.manifest.model_copy(update={"root": sandbox.workdir})
         return self._wrap_session(_Session(sandbox, state, preserved=False))
+
+
+def _only_saw_changes(packed: RunResult) -> bool:
+    """GNU tar fails for a server's growing log, though the archive is whole."""
+    complaints = packed.stderr.splitlines() or [b""]
+    return packed.exit_code == 1 and all(map(_CHANGED.fullmatch, complaints))
 
 
 def _content(data: io.IOBase, path: Path) -> bytes:
