@@ -65,6 +65,14 @@ def test_another_process_can_delete_by_the_id_alone(factory):
         SandplugProvider().get_or_create(sandbox_id=uri)
 
 
+def test_an_id_that_was_attached_to_can_be_deleted(factory):
+    from sandplug.integrations.deepagents_code import SandplugProvider
+
+    provider, uri = SandplugProvider(), open_sandbox("local", keep=True).uri
+    provider.delete(sandbox_id=provider.get_or_create(sandbox_id=uri).id)
+    assert list_sandboxes("local") == []
+
+
 def test_options_come_from_its_configuration_file(factory, home):
     (home / "config.toml").write_text(
         "[sandboxes.providers.boxed]\n"

@@ -51,7 +51,8 @@ class SandplugProvider(SandboxProvider):  # type: ignore[misc]
             backend = _Backend(open_sandbox(spec, **{"workdir": _workdir(spec), **options}))
         except SandboxGoneError as error:
             raise SandboxNotFoundError(str(error)) from error
-        self._opened[backend.id] = backend
+        if not sandbox_id:
+            self._opened[backend.id] = backend
         return backend
 
     def delete(self, *, sandbox_id: str, spec: str | None = None, **options: Any) -> None:
