@@ -83,6 +83,11 @@ def test_a_task_reports_typed_events(on):
     assert "one\n" in result.output.values()
 
 
+def test_a_sandbox_that_the_caller_opened_is_never_called_new(on, shared):
+    started, *_ = Delegate().stream("hello", **on)
+    assert started == TaskStarted(shared.id, is_new=False, replaced=False)
+
+
 @loops
 def test_the_async_iterator_gives_the_same(on, loop):
     async def main():

@@ -177,6 +177,7 @@ class Delegate:
             inbound_auth=header_value(inbound_auth or "", "inbound_auth"),
             metadata={str(label): str(text) for label, text in (metadata or {}).items()},
             budget=self._budget,
+            borrows=bool(sandbox or self._endpoint),
         )
         return functools.partial(self._produce, job, parts, sandbox)
 
@@ -194,7 +195,7 @@ class Delegate:
                 try:
                     return await job.run(sandbox, kind, entry, emit)
                 except UnsupportedError:
-                    if key and sandbox.is_new and not given:  # It is billed, and of no use.
+                    if key and sandbox.is_new and not job.borrows:  # It is billed, and of no use.
                         await self.aend(*key)
                     raise
 

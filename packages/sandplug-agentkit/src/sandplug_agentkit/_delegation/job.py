@@ -75,12 +75,15 @@ def exclusively(sandbox_id: str, conversation: str) -> Iterator[None]:
 
 @dataclass(frozen=True, kw_only=True)
 class Job:
+    """`borrows` means that the sandbox is the caller's or an endpoint's, so it may hold work."""
+
     text: str
     task_id: str
     conversation: str
     inbound_auth: str
     metadata: Mapping[str, str]
     budget: Budget
+    borrows: bool
 
     async def run(
         self, sandbox: Sandbox, kind: type[RemoteAgent], ledger: Ledger, emit: Emit
@@ -100,9 +103,7 @@ class Job:
         ledger.save()
         submitted = False
         try:
-            await emit(
-                TaskStarted(sandbox.id, sandbox.is_new and bool(connection.session), replaced)
-            )
+            await emit(TaskStarted(sandbox.id, sandbox.is_new and not self.borrows, replaced))
             if connection.session:
                 await in_thread(functools.partial(self._secure_time, connection.session))
             submitted = True
