@@ -83,6 +83,19 @@ def test_files_past_the_limit_stay_and_are_named(py):
     assert "many100" in result.stderr
 
 
+def test_a_file_that_is_copied_only_in_part_does_not_come_back(py):
+    code = """
+import pathlib, resource
+pathlib.Path("too long").write_bytes(bytes(100_000))
+limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, limits[1]))
+"""
+    result = py.run_code(code)
+    py.run_code("resource.setrlimit(resource.RLIMIT_FSIZE, limits)")
+    assert (result.files, result.error) == ({}, None)
+    assert "too long" in result.stderr
+
+
 def test_an_input_that_cannot_be_placed_stops_the_code(py):
     py.mkdir("folder")
     with pytest.raises(IsADirectoryError, match="folder"):

@@ -132,10 +132,18 @@ def run_code(order: Table, shared: Table, state: Table, outbox: str) -> Table:
         comes_by_itself = workdir == os.path.dirname(outbox) and name not in before
         if not (comes_by_itself and facts[0] and re.fullmatch(r"[\w.-]+", name, re.ASCII)):
             carrier = f"{os.path.basename(outbox)}.{number}"
-            with contextlib.suppress(OSError):
-                shutil.copyfile(os.path.join(workdir, name), f"{outbox}.{number}")
+            copy_whole(os.path.join(workdir, name), f"{outbox}.{number}")
         record["files"][name] = carrier if facts[0] else None
     return record
+
+
+def copy_whole(source: str, target: str) -> None:
+    """After a failure there is no copy: a part would pass for the file, and fill the disk."""
+    try:
+        shutil.copyfile(source, target)
+    except OSError:
+        with contextlib.suppress(OSError):
+            os.remove(target)
 
 
 def interpret(source: str, name: str, shared: Table, seconds: float) -> Table:
