@@ -102,7 +102,23 @@ def test_settings_rank_as_they_do_for_the_docker_command(home, monkeypatch):
     monkeypatch.setenv("DOCKER_HOST", "unix:///host")
     assert found().target == "/host"
     assert found(context="option").target == "/option"
+    assert found(context="default").target == "/host"
     assert found(host="/given").target == "/given"
+
+
+def test_the_uri_of_the_default_context_attaches(engine, home, monkeypatch):
+    (home / ".docker/run").mkdir()
+    (home / ".docker/run/docker.sock").symlink_to(engine.socket)
+    monkeypatch.setenv("DOCKER_CONTEXT", "another")
+    with create_sandbox("docker?context=default") as sb, create_sandbox(sb.uri) as again:
+        assert again.id == sb.id
+
+
+def test_certificates_are_not_dropped_in_favour_of_the_current_context(home, monkeypatch):
+    add_context(home, "remote", "tcp://localhost")
+    monkeypatch.setenv("DOCKER_CONTEXT", "remote")
+    with pytest.raises(ConfigError, match="cert_path"):
+        found(cert_path=home)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import json
 import os
 import ssl
 import sys
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -53,15 +53,20 @@ class Address:
 
 
 def find_engine(options: DockerOptions) -> Address:
-    host = options.host or (None if options.context else os.environ.get("DOCKER_HOST"))
-    if host:
-        return _from_host(host.strip(), options.cert_path)
-    context = (
-        options.context or os.environ.get("DOCKER_CONTEXT") or client_config().get("currentContext")
-    )
+    host = options.host or os.environ.get("DOCKER_HOST")
+    context = options.context
+    if not (host or context):
+        context = os.environ.get("DOCKER_CONTEXT") or client_config().get("currentContext")
     if context and context != "default":
+        if options.cert_path:
+            raise ConfigError(
+                f"The Docker context {context!r} is in use, and has its own TLS settings. "
+                "Give host as well as cert_path, or drop cert_path."
+            )
         return _from_context(context)
-    return _from_host(_usual_host(), options.cert_path)
+    address = _from_host(host.strip() if host else _usual_host(), options.cert_path)
+    # A uri repeats the option context, beside which a host is refused.
+    return replace(address, location={}) if options.context else address
 
 
 def client_config() -> dict[str, Any]:
