@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from sandplug import ConfigError, ProviderError, UnsupportedError, create_sandbox, open_sandbox
 from sandplug_docker._archives import put_file
-from sandplug_docker._engine import EngineError, Frames
+from sandplug_docker._engine import Frames
 from tests.docker.doubles import Proxy, serving
 
 EXEC = ["POST /containers/*/exec", "POST /exec/*/start"]
@@ -50,11 +50,9 @@ def test_large_data_travels_as_archives(proxy, proxied):
 
 
 @pytest.mark.parametrize(("size", "blocks"), [(0, 3), (1, 4), (512, 4), (513, 5)])
-def test_an_archive_has_no_padding_and_is_sent_again_after_a_broken_pipe(size, blocks):
+def test_an_archive_has_none_of_the_padding_that_breaks_podmans_pipe(size, blocks):
     engine = mock.Mock()
-    engine.call.side_effect = [EngineError("write |1: broken pipe"), None]
     put_file(engine, "container", "/folder/file", b"x" * size)
-    assert engine.call.call_count == 2
     sent = engine.call.call_args.args[2]
     assert len(sent) == blocks * 512
     with tarfile.open(fileobj=io.BytesIO(sent)) as archive:

@@ -51,17 +51,8 @@ def get_file(engine: Engine, container: str, path: str, limit: int) -> bytes:
 
 def _put(engine: Engine, container: str, folder: str, entry: tarfile.TarInfo, data: bytes) -> None:
     entry.mtime = int(time.time())
-    # Podman now and then fails with a broken pipe to its unpacker, which may stop reading at the
-    # two blocks that end an archive. So no padding follows them, and that failure is tried again.
+    # Podman's unpacker exits at the two blocks that end an archive. The padding that `tarfile.open`
+    # adds after them would now and then fail the request with a broken pipe.
     ending = bytes(-len(data) % tarfile.BLOCKSIZE + 2 * tarfile.BLOCKSIZE)
     archive, path = entry.tobuf() + data + ending, f"/containers/{container}/archive"
-    for pause in (0.1, 0.5, None):
-        try:
-            engine.call("PUT", path, archive, path=folder, copyUIDGID="false")
-            return
-        except EngineError as error:
-            if "broken pipe" not in str(error):
-                raise
-            if pause is None:  # During creation, the core then starts over with a new container.
-                raise ProviderError(str(error), retryable=True) from error
-            time.sleep(pause)
+    engine.call("PUT", path, archive, path=folder, copyUIDGID="false")

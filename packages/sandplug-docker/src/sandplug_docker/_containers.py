@@ -20,7 +20,7 @@ from typing import Any
 from sandplug import ProviderError, SandboxGoneError, SandboxInfo
 from sandplug.provider import MARK_LABEL
 
-from ._engine import Engine, EngineError
+from ._engine import Engine, EngineError, describe
 
 RECORD_LABEL = "sandplug-docker"
 _START_SECONDS = 300  # How long a container may take from creation to running.
@@ -87,13 +87,7 @@ def listed(engine: Engine, labels: Mapping[str, str]) -> Iterator[SandboxInfo]:
 
 
 def inspect(engine: Engine, container: str) -> dict[str, Any] | None:
-    try:
-        found: dict[str, Any] = engine.call("GET", f"/containers/{container}/json")
-    except EngineError as error:
-        if error.status != 404:
-            raise
-        return None
-    return found
+    return describe(engine, f"/containers/{container}")
 
 
 def remove(engine: Engine, container: str) -> None:

@@ -152,6 +152,17 @@ class Engine:
         raise EngineError(f"The Docker engine says: {said}.", response.status)
 
 
+def describe(engine: Engine, path: str) -> dict[str, Any] | None:
+    """The engine's record of the container or image at `path`, if it has one."""
+    try:
+        found: dict[str, Any] = engine.call("GET", f"{path}/json")
+    except EngineError as error:
+        if error.status != 404:
+            raise
+        return None
+    return found
+
+
 class Frames:
     """Takes apart the stream in which the engine interleaves a program's two outputs."""
 

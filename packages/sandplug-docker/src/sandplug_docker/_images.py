@@ -15,7 +15,7 @@ from typing import Any
 from sandplug import AuthError, ConfigError, ProviderError, SandboxError, SnapshotInfo
 
 from ._address import client_config
-from ._engine import Engine, EngineError
+from ._engine import Engine, EngineError, describe
 
 logger = logging.getLogger("sandplug.docker")
 
@@ -29,13 +29,13 @@ _MISSING = re.compile(r"manifest unknown|name unknown|not found|does not exist|n
 
 def obtain(engine: Engine, name: str) -> dict[str, Any]:
     """The image's description, after pulling it if the engine lacks it."""
-    if not (image := _describe(engine, name)):
+    if not (image := _inspect(engine, name)):
         logger.info("Pulling %s", name)
         try:
             _pull(engine, name)
         except ProviderError as error:
             raise _failed_pull(name, error) from error
-    if not (image := image or _describe(engine, name)):
+    if not (image := image or _inspect(engine, name)):
         raise ProviderError(f"The pull of {name} ended without an image.", retryable=True)
     return image
 
@@ -43,9 +43,9 @@ def obtain(engine: Engine, name: str) -> dict[str, Any]:
 def find_snapshot(engine: Engine, snapshot_id: str, base: str | None) -> dict[str, Any]:
     """`base` is an image that was asked for as well, which the snapshot must not contradict."""
     name = f"{_SNAPSHOTS}:{snapshot_id}"
-    if not (_SNAPSHOT_ID.fullmatch(snapshot_id) and (image := _describe(engine, name))):
+    if not (_SNAPSHOT_ID.fullmatch(snapshot_id) and (image := _inspect(engine, name))):
         raise ConfigError(f"This engine has no snapshot {snapshot_id!r}. See list_snapshots.")
-    if base and (described := _describe(engine, base)):
+    if base and (described := _inspect(engine, base)):
         layers = described["RootFS"]["Layers"]
         if image["RootFS"]["Layers"][: len(layers)] != layers:
             raise ConfigError(f"Snapshot {snapshot_id} was not made from {base}. Drop the image.")
@@ -81,14 +81,8 @@ def delete_snapshot(engine: Engine, snapshot_id: str) -> None:
             raise
 
 
-def _describe(engine: Engine, name: str) -> dict[str, Any] | None:
-    try:
-        image: dict[str, Any] = engine.call("GET", f"/images/{name}/json")
-    except EngineError as error:
-        if error.status != 404:
-            raise
-        return None
-    return image
+def _inspect(engine: Engine, name: str) -> dict[str, Any] | None:
+    return describe(engine, f"/images/{name}")
 
 
 def _pull(engine: Engine, name: str) -> None:
