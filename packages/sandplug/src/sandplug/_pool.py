@@ -8,9 +8,10 @@ import os
 import threading
 import time
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Any
 
 from . import _ownership
+from ._closing import Closing
 from ._drivers import ASYNC, BLOCKING, Driver, drive
 from ._errors import ConfigError, SandboxError, SandboxGoneError
 from ._opening import SandboxContext, open_target, renew, resolve_template
@@ -46,7 +47,7 @@ class _Slot:
         self.settled.set()
 
 
-class SandboxPool:
+class SandboxPool(Closing):
     """Keeps `size` sandboxes warm, with the setup script already run. Each is used once.
 
     It starts to fill at once, in the background. Use it in `with` or `async with`, or call
@@ -96,18 +97,6 @@ class SandboxPool:
     async def aclose(self) -> None:
         """The async twin of `close`."""
         await ASYNC.finish(self._close)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.aclose()
 
     def _reset(self) -> None:
         self._lock = threading.RLock()

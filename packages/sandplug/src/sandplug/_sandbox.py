@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, Self
 
 from . import _wrapping
+from ._closing import Closing
 from ._drivers import ASYNC, BLOCKING, drive
 from ._errors import UnsupportedError
 from ._ops import (
@@ -31,7 +32,7 @@ from ._wire.channel import Channel
 from ._wire.link import Link
 
 
-class Sandbox(Linked):
+class Sandbox(Linked, Closing):
     """Commands and files in one sandbox. Get one from `create_sandbox`, `open_sandbox` or `wrap`.
 
     Each method has an async twin whose name starts with `a`. All are safe to use from many
@@ -162,18 +163,6 @@ class Sandbox(Linked):
 
     async def adestroy(self) -> None:
         await ASYNC.finish(self._destroy)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.aclose()
 
     def _close(self) -> None:
         if not (self._channel.closed or (self._holding and self._holding.owned)):
