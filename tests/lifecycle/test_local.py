@@ -12,6 +12,7 @@ import pytest
 from sandplug import (
     ConfigError,
     SandboxGoneError,
+    Sessions,
     create_sandbox,
     list_sandboxes,
     open_sandbox,
@@ -25,6 +26,7 @@ from tests.lifecycle.helpers import (
     processes_with,
     program,
 )
+from tests.support.backends import tool
 
 # Leaves behind what is hardest to clean up, and prints the uri.
 OWNER = """
@@ -139,13 +141,46 @@ def test_a_kept_sandbox_survives_its_creators_terminal_and_holds_none_of_its_pip
         assert sb.execute("echo alive").output == "alive\n"
 
 
-def test_what_a_killed_keeper_leaves_is_swept_by_the_next_listing(spec, word, state):
+@pytest.mark.parametrize("sweeper", ["listing", "closing"])
+def test_what_a_killed_keeper_leaves_is_swept(sweeper, spec, word, state):
     sb = open_sandbox(spec)
     sb.execute(f"sh -c 'sleep 200; : {word}' &")
     os.kill(sb._holding.connection._keeper.pid, signal.SIGKILL)
     eventually(lambda: not processes_with(word))
-    eventually(lambda: reap("local") == [] and not leftovers(state))
+    if sweeper == "listing":
+        eventually(lambda: reap("local") == [] and not leftovers(state))
     sb.close()
+    assert not leftovers(state)
+
+
+def test_a_relative_mount_stays_the_folder_that_was_named(tmp_path, monkeypatch):
+    for name in ("named", "other"):
+        (tmp_path / name / "data").mkdir(parents=True)
+        (tmp_path / name / "data" / name).touch()
+    monkeypatch.chdir(tmp_path / "named")
+    sessions = Sessions("local?mounts=data:/data")
+    monkeypatch.chdir(tmp_path / "other")
+    with sessions.lease("first") as sb:
+        assert sb.execute("ls /data").output == "named\n"
+    (tmp_path / "named").rename(tmp_path / "moved")
+    with pytest.raises(ConfigError, match="no longer exists"), sessions.lease("second"):
+        pass
+
+
+def test_a_tilde_in_the_state_folder_is_the_home(state, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", state)
+    monkeypatch.setenv("SANDPLUG_STATE_DIR", "~")
+    with Sessions("local").lease("key") as sb:
+        sb.snapshot()
+    assert (len(os.listdir(state)), os.listdir(tmp_path)) == (3, [])
+
+
+def test_a_full_state_folder_is_named_as_the_cause(state):
+    mount = 'mount -t tmpfs -o nr_inodes=4 full "$0" && exec "$@"'
+    prefix = [tool("unshare"), "--map-root-user", "--mount", "sh", "-c", mount, state]
+    source = "try: open_sandbox('host')\nexcept ProviderError as error: print(error)"
+    assert "No space left on device. Make room" in output_of(source, prefix=prefix)
 
 
 @pytest.mark.parametrize("name", ["0123456789abcdef", "nonsense", "..", "..%2Fhost", "%00"])

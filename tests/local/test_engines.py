@@ -5,8 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from sandplug import UnsupportedError, create_sandbox, list_sandboxes, open_sandbox
+from sandplug import ConfigError, UnsupportedError, create_sandbox, list_sandboxes, open_sandbox
 from sandplug._local import mounts
+from sandplug._spec import resolve
 from tests.support.backends import tool
 
 
@@ -51,6 +52,19 @@ def test_unshare_serves_when_bubblewrap_fails_unless_that_was_named(programs):
         assert sandbox.execute("hostname").output == "sandbox\n"
     with pytest.raises(UnsupportedError):
         open_sandbox("local?engine=bwrap")
+
+
+def test_a_diagnosis_asks_to_fix_only_an_engine_that_is_needed(programs):
+    def verdicts(spec):
+        return [works for works, _ in resolve(spec, {}).provider.diagnose()]
+
+    programs(unshare=f'exec {tool("unshare")} "$@"')
+    assert (verdicts("local"), verdicts("local?engine=bwrap")) == ([True, True], [False])
+
+
+def test_a_mount_that_cannot_be_made_is_not_blamed_on_the_machine(engine):
+    with pytest.raises(ConfigError, match="not with the given mounts.*/workspace"):
+        open_sandbox("local", engine=engine, mounts=f"{__file__}:/workspace")
 
 
 def test_another_system_is_refused_and_never_given_the_host(monkeypatch):

@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import contextlib
 import os
-import stat
 import sys
 import threading
 
+from . import _folders
 from ._errors import ConfigError
 
 _held: set[KeyLock] = set()
@@ -92,24 +92,13 @@ def _folder() -> str:
     """Not under $TMPDIR if that can be helped: it differs between processes that must meet."""
     import tempfile
 
-    chosen = os.environ.get("SANDPLUG_STATE_DIR")
+    chosen = _folders.chosen()
     if sys.platform == "win32":
-        folder = os.path.join(chosen or tempfile.gettempdir(), "sandplug-leases")
+        base, name = chosen or tempfile.gettempdir(), "sandplug-leases"
     else:
         base = chosen or ("/var/tmp" if os.access("/var/tmp", os.W_OK) else tempfile.gettempdir())
-        folder = os.path.abspath(f"{base}/sandplug-{os.geteuid()}-leases")
-    try:
-        os.makedirs(folder, 0o700, exist_ok=True)
-        status = os.lstat(folder)
-        ours = sys.platform == "win32" or status.st_uid == os.geteuid()
-        if not (ours and stat.S_ISDIR(status.st_mode)):
-            raise PermissionError(0, "it belongs to another user")
-    except OSError as error:
-        raise ConfigError(
-            f"Cannot keep session locks in {folder}: {error.strerror}. "
-            "Set SANDPLUG_STATE_DIR to a folder of yours."
-        ) from error
-    return folder
+        name = f"sandplug-{os.geteuid()}-leases"
+    return _folders.claim(os.path.join(base, name), "session locks")
 
 
 def _let_go_in_child() -> None:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import socket
 import subprocess
+from collections.abc import Iterator
 from typing import Any
 
 from .._errors import ConfigError, ProviderError, SandboxGoneError
@@ -58,7 +60,7 @@ class KeeperConnection(Connection):
         return await calls.arun(self._folder, job)
 
     def destroy(self) -> None:
-        with contextlib.suppress(SandboxGoneError):
+        with contextlib.suppress(SandboxGoneError), _sweeping(self._folder):
             ask(self._folder, "control", [b"destroy"])  # Answered by closing, once all is gone.
         if self._keeper:
             self._keeper.wait()
@@ -74,7 +76,9 @@ class KeeperConnection(Connection):
     def make_workdir(self) -> None:
         output = self.run(Request(command=f"mkdir -p {quote(self.workdir)}", timeout=60)).output
         if output:
-            raise ConfigError(f"Cannot make the workdir {self.workdir}: {output!r}")
+            said = output.decode(errors="replace") if isinstance(output, bytes) else output
+            reason = said.strip().rpartition(": ")[2]
+            raise ConfigError(f"Cannot make the workdir {self.workdir}: {reason}.")
 
     def snapshot(self) -> str:
         return snapshots.save(self._folder, self._saved)
@@ -93,8 +97,24 @@ def ask(
 
 def status(folder: str) -> tuple[dict[str, Any], float]:
     """The record that the keeper holds in memory, as it may have secrets, and the expiry."""
-    record, expires = ask(folder, "control", [b"status"])[:2]
+    with _sweeping(folder):
+        record, expires = ask(folder, "control", [b"status"])[:2]
     return json.loads(record), float(expires)
+
+
+@contextlib.contextmanager
+def _sweeping(folder: str) -> Iterator[None]:
+    """A keeper that was killed, or a restart of the machine, leaves a folder behind."""
+    try:
+        yield
+    except SandboxGoneError as error:
+        unheard = isinstance(error.__cause__, ConnectionRefusedError)
+        # The second socket shows that the keeper had got past listening on the first.
+        if unheard and os.path.exists(f"{folder}/calls"):
+            from .keeper.main import remove_tree
+
+            remove_tree(folder)
+        raise
 
 
 def _style(request: Request) -> calls.Style:

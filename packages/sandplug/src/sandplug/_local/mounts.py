@@ -7,7 +7,6 @@ import glob
 import os
 import shutil
 import sys
-from pathlib import PurePosixPath
 
 from .._errors import ConfigError
 from .keeper.plan import HOSTNAME, INNER_ID, Mount
@@ -55,8 +54,8 @@ def build(
         *[("rw", f"{folder}/{name}", target) for name, target in FOLDERS.items()],
         *system,
     ]
-    if not any(_within(workdir, target) for target in (*FOLDERS.values(), *(s[2] for s in shares))):
-        if any(_within(workdir, target) or _within(target, workdir) for _, _, target in mounts):
+    if not lies_in(workdir, *FOLDERS.values(), *(target for _, _, target in shares)):
+        if any(lies_in(workdir, target) or lies_in(target, workdir) for _, _, target in mounts):
             raise ConfigError(
                 f"The workdir {workdir} overlaps the sandbox's read-only system. "
                 f"Choose a path such as {WORKSPACE}/app or /app."
@@ -68,6 +67,10 @@ def build(
 def search_path(rootfs: str | None) -> str:
     python = None if rootfs else _private_python()
     return f"{SYSTEM_PATH}:{HOME}/.local/bin" + (f":{python}/bin" if python else "")
+
+
+def lies_in(path: str, *folders: str) -> bool:
+    return any(f"{path}/".startswith(f"{folder.rstrip('/')}/") for folder in folders)
 
 
 @functools.cache
@@ -88,7 +91,7 @@ def _private_python() -> str | None:
     prefix = os.path.realpath(sys.base_prefix)
     if shutil.which("python3", path=SYSTEM_PATH) or prefix == os.path.expanduser("~"):
         return None
-    return None if os.path.basename(prefix) == ".local" or _within(prefix, "/tmp") else prefix
+    return None if os.path.basename(prefix) == ".local" or lies_in(prefix, "/tmp") else prefix
 
 
 def _image(rootfs: str, files: list[str]) -> list[Mount]:
@@ -107,10 +110,6 @@ def _entry(source: str, target: str) -> Mount:
     return (
         ("link", os.readlink(source), target) if os.path.islink(source) else ("ro", source, target)
     )
-
-
-def _within(path: str, folder: str) -> bool:
-    return PurePosixPath(path).is_relative_to(folder)
 
 
 def _read(path: str) -> str:

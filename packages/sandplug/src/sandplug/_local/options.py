@@ -4,32 +4,39 @@ from __future__ import annotations
 
 import os
 import posixpath
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, field_validator, model_validator
 
 from .._provider.options import Options
 from .._provider.values import AnyCase, Size, split_commas
 from .keeper.plan import Mount
 
 _LEAST_MEMORY = 32 * 2**20
+_FORM = "HOST_PATH[:/sandbox/path][:rw]"
 
 
 def _texts(value: object) -> object:
     items = [value] if isinstance(value, os.PathLike) else split_commas(value)
-    if isinstance(items, list | tuple):
-        return [os.fspath(item) if isinstance(item, os.PathLike) else item for item in items]
-    return items
+    if not isinstance(items, list | tuple | set | frozenset) or not all(
+        isinstance(item, str | os.PathLike) for item in items
+    ):
+        raise ValueError(f"expected a list of texts, each {_FORM}")
+    return [os.fspath(item) for item in items]
 
 
-def parse_share(text: str) -> Mount:
+def _parse_share(text: str) -> Mount:
     source, *rest = text.split(":")
     mode = rest.pop().lower() if rest and rest[-1].lower() in ("ro", "rw") else "ro"
     if not source or "\0" in text or len(rest) > 1 or not all(each[:1] == "/" for each in rest):
-        raise ValueError(f"expected HOST_PATH[:/sandbox/path][:rw], not {text!r}")
+        raise ValueError(f"expected {_FORM}, not {text!r}")
     source = os.path.abspath(os.path.expanduser(source))
-    if not os.path.exists(source):
-        raise ValueError(f"{source} does not exist")
+    try:
+        os.stat(source)
+    except FileNotFoundError:
+        raise ValueError(f"{source} does not exist") from None
+    except OSError as error:
+        raise ValueError(f"{source}: {error.strerror}") from None
     target = posixpath.normpath("/" + (rest[0] if rest else source).lstrip("/"))
     if target == "/":
         raise ValueError("nothing can be mounted on /; use rootfs for another root")
@@ -45,17 +52,28 @@ class LocalOptions(Options):
         "auto", description="`bwrap` where it is installed and works, else `unshare`."
     )
     mounts: Annotated[tuple[str, ...], BeforeValidator(_texts)] = Field(
-        (), description="Host folders, each `HOST_PATH[:/sandbox/path][:rw]`."
+        (), description=f"Host folders, each `{_FORM}`."
     )
     rootfs: str | None = Field(None, description="A folder to use in place of the host's system.")
     processes: int | None = Field(None, ge=16, description="Processes and threads, in all.")
+    _shares: tuple[Mount, ...] = PrivateAttr(())
+
+    @property
+    def shares(self) -> list[Mount]:
+        return list(self._shares)
 
     @field_validator("mounts")
     @classmethod
     def _well_formed(cls, mounts: tuple[str, ...]) -> tuple[str, ...]:
         for text in mounts:
-            parse_share(text)
+            _parse_share(text)
         return mounts
+
+    @model_validator(mode="after")
+    def _locate_shares(self) -> Self:
+        """Once: sessions and pools create later, perhaps from another current folder."""
+        self._shares = tuple(map(_parse_share, self.mounts))
+        return self
 
     @field_validator("rootfs", mode="before")
     @classmethod

@@ -15,14 +15,14 @@ from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
 from .. import _marks
-from .._errors import ConfigError, SandboxError, SandboxGoneError, UnsupportedError
+from .._errors import ConfigError, ProviderError, SandboxError, SandboxGoneError, UnsupportedError
 from .._plugins import hookimpl
 from .._provider.base import Capabilities, Launch, Provider
 from .._provider.options import Options
 from .._results import SandboxInfo, SnapshotInfo
 from . import mounts, state
-from .keeper.plan import Refusal
-from .options import LocalOptions, parse_share
+from .keeper.plan import UNWRITABLE, Refusal
+from .options import LocalOptions
 
 if os.name == "posix":
     from . import snapshots
@@ -31,7 +31,15 @@ if os.name == "posix":
 OptionsT = TypeVar("OptionsT", bound=Options)
 
 _BOOT = "import sys; sys.path.append(sys.argv[1]); from keeper.main import main; main()"
+_MISSING = "not installed"
 _ELSEWHERE = "Use docker or a cloud provider instead, or host, which does not isolate."
+_NAMESPACES = (
+    "It needs unprivileged user namespaces: check the sysctls user.max_user_namespaces and, on "
+    "Ubuntu, kernel.apparmor_restrict_unprivileged_userns; inside a container, its seccomp profile."
+)
+_MOUNT_RULES = (
+    " A target inside a read-only folder must exist already, and a file cannot cover a folder."
+)
 
 
 class _KeeperProvider(Provider[OptionsT]):
@@ -39,13 +47,13 @@ class _KeeperProvider(Provider[OptionsT]):
         folder = f"{state.state_folder(self.name)}/{sandbox_id}"
         if not state.is_id(sandbox_id):
             raise state.gone(folder)
-        return KeeperConnection(folder, _status_or_sweep(folder)[0])
+        return KeeperConnection(folder, status(folder)[0])
 
     def list(self, labels: Mapping[str, str]) -> Iterator[SandboxInfo]:
         root = state.state_folder(self.name)
         for name in filter(state.is_id, os.listdir(root)):
             with contextlib.suppress(SandboxGoneError):
-                record, expires = _status_or_sweep(f"{root}/{name}")
+                record, expires = status(f"{root}/{name}")
                 mark, created = record["mark"], record["created"]
                 yield SandboxInfo(name, mark, "running", created, expires, record["labels"])
 
@@ -84,9 +92,12 @@ class _KeeperProvider(Provider[OptionsT]):
             said = keeper.stdout.read()
         if launch.keep or said != b"ready":
             keeper.wait()
-        if said != b"ready":
-            raise Refusal(said.decode(errors="replace").strip()[-600:].rstrip("."))
-        return KeeperConnection(folder, record, keeper)
+        if said == b"ready":
+            return KeeperConnection(folder, record, keeper)
+        cause = said.decode(errors="replace").strip()[-600:].rstrip(".")
+        if cause.startswith(UNWRITABLE):
+            raise ProviderError(f"{cause}. Make room, or set SANDPLUG_STATE_DIR to another folder.")
+        raise Refusal(cause)
 
 
 class LocalProvider(_KeeperProvider[LocalOptions]):
@@ -107,25 +118,40 @@ class LocalProvider(_KeeperProvider[LocalOptions]):
             raise UnsupportedError(
                 f"local needs Linux namespaces; this is {sys.platform}. {_ELSEWHERE}"
             )
-        engine = self.options.engine
         causes = []
-        for name in ("bwrap", "unshare") if engine == "auto" else (engine,):
+        for engine in self._engines:
             try:
-                return self._create_with(name, launch)
+                return self._create_with(engine, launch)
             except Refusal as refusal:
-                causes.append(f"{name}: {refusal}")
-        raise UnsupportedError(
-            f"local cannot isolate here ({'; '.join(causes)}). {_remedy(causes)}"
-        )
+                causes.append(f"{engine}: {str(refusal).removeprefix(f'{engine}: ')}")
+        cause = "; ".join(causes)
+        chosen = [name for name in ("mounts", "rootfs") if getattr(self.options, name)]
+        if chosen and not all(map(_trouble_with, self._engines)):
+            raise ConfigError(
+                f"local works here, but not with the given {' and '.join(chosen)} ({cause})."
+                + _MOUNT_RULES * bool(self.options.mounts)
+            )
+        if all(each.endswith(_MISSING) for each in causes):
+            remedy = "Install bubblewrap or util-linux."
+        else:
+            remedy = _NAMESPACES
+        raise UnsupportedError(f"local cannot isolate here ({cause}). {remedy} {_ELSEWHERE}")
+
+    @property
+    def _engines(self) -> tuple[str, ...]:
+        return ("bwrap", "unshare") if self.options.engine == "auto" else (self.options.engine,)
 
     def _create_with(self, engine: str, launch: Launch) -> KeeperConnection:
         options = self.options
         program = shutil.which(engine)
         if not program:
-            raise Refusal("not installed")
+            raise Refusal(_MISSING)
         folder = f"{state.state_folder(self.name)}/{state.new_id()}"
         workdir = options.workdir or mounts.WORKSPACE
-        shares = [parse_share(text) for text in options.mounts]
+        shares = options.shares
+        for _, source, _ in shares:
+            if not os.path.exists(source):
+                raise ConfigError(f"Cannot mount {source}: it no longer exists.")
         saved = snapshots.selection(workdir, [target for _, _, target in shares])
         if options.snapshot:
             archive = str(snapshots.locate(options.snapshot).resolve())
@@ -164,14 +190,15 @@ class LocalProvider(_KeeperProvider[LocalOptions]):
         snapshots.delete(snapshot_id)
 
     def diagnose(self) -> Iterator[tuple[bool, str]]:
-        for engine in ("bwrap", "unshare"):
-            try:
-                provider = LocalProvider(LocalOptions(engine=engine))
-                provider.create(_marks.new_launch({}, keep=False)).destroy()
-            except SandboxError as error:
-                yield False, f"engine={engine}: {error}"
-            else:
+        troubles = {engine: _trouble_with(engine) for engine in self._engines}
+        works = not all(troubles.values())
+        for engine, trouble in troubles.items():
+            if not trouble:
                 yield True, f"engine={engine} starts a sandbox"
+            elif works:
+                yield True, f"engine={engine} does not work, and is not needed"
+            else:
+                yield False, f"engine={engine}: {trouble}"
 
 
 class HostProvider(_KeeperProvider[Options]):
@@ -209,21 +236,6 @@ class HostProvider(_KeeperProvider[Options]):
         yield os.name == "posix", "needs a POSIX system, and does not isolate"
 
 
-def _status_or_sweep(folder: str) -> tuple[dict[str, Any], float]:
-    """A keeper that was killed, or a restart of the machine, leaves a folder behind."""
-    try:
-        return status(folder)
-    except SandboxGoneError as error:
-        # The second socket shows that the keeper had got past listening on the first.
-        if isinstance(error.__cause__, ConnectionRefusedError) and os.path.exists(
-            f"{folder}/calls"
-        ):
-            from .keeper.main import remove_tree
-
-            remove_tree(folder)
-        raise
-
-
 def _unused_user() -> int:
     """Root runs each sandbox as a user of its own, from a range that no account uses."""
     with open("/proc/self/uid_map") as table:
@@ -236,17 +248,14 @@ def _unused_user() -> int:
     raise Refusal("this container has no unprivileged user to run the sandbox as")
 
 
-def _remedy(causes: list[str]) -> str:
-    text = " ".join(causes)
-    if all(cause.endswith("not installed") for cause in causes):
-        return f"Install bubblewrap or util-linux. {_ELSEWHERE}"
-    if "Read-only file system" in text:
-        return "A mount's target must exist already, or lie outside the read-only system folders."
-    return (
-        "It needs unprivileged user namespaces: check the sysctls user.max_user_namespaces and, "
-        "on Ubuntu, kernel.apparmor_restrict_unprivileged_userns; inside a container, its seccomp "
-        f"profile. {_ELSEWHERE}"
-    )
+def _trouble_with(engine: str) -> str | None:
+    """What keeps the engine from starting a sandbox that has no options."""
+    try:
+        provider = LocalProvider(LocalOptions(engine=engine))
+        provider.create(_marks.new_launch({}, keep=False)).destroy()
+    except SandboxError as error:
+        return str(error)
+    return None
 
 
 @hookimpl

@@ -14,10 +14,12 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from .. import _folders
 from .._errors import ConfigError, ProviderError, UnsupportedError
 from .._provider.connection import Job
 from .._results import SnapshotInfo
 from . import calls, mounts, state
+from .mounts import lies_in
 
 _SUFFIX = ".v1.tar"
 MOUNT_POINT = "/.snapshot.tar"
@@ -37,13 +39,9 @@ xargs -0r chmod u-w <"$list" && rm "$list" "$list.new"
 
 def folder() -> Path:
     """Among the user's data rather than with the sandboxes: temporary folders get cleared."""
-    if chosen := os.environ.get("SANDPLUG_STATE_DIR"):
-        path = Path(chosen, f"sandplug-{os.geteuid()}-snapshots")
-        if os.path.lexists(path) and path.lstat().st_uid != os.geteuid():
-            raise ConfigError(
-                f"{path} belongs to another user. Set SANDPLUG_STATE_DIR to a folder of yours."
-            )
-        return path
+    if chosen := _folders.chosen():
+        path = f"{chosen}/sandplug-{os.geteuid()}-snapshots"
+        return Path(_folders.claim(path, "snapshots") if os.path.lexists(path) else path)
     data = os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share"
     return Path(data, "sandplug", "snapshots")
 
@@ -73,19 +71,15 @@ def selection(workdir: str, shared: Sequence[str]) -> list[str]:
     """tar's arguments for what a snapshot holds. Host folders, mounted at `shared`, stay out."""
     roots = [mounts.WORKSPACE, mounts.HOME]
     # Any other working directory is the workspace under a second name, or a host folder.
-    if _lies_in(workdir, ("/tmp", "/var/tmp")):
+    if lies_in(workdir, "/tmp", "/var/tmp"):
         roots.append(workdir)
-    ours = [root for root in roots if not _lies_in(root, shared)]
+    ours = [root for root in roots if not lies_in(root, *shared)]
     # Some BusyBox builds have no --exclude, so it is used only where a snapshot could reach.
     private = [*mounts.FOLDERS.values()]
-    in_reach = [path for path in shared if _lies_in(path, private) or path in ("/home", "/var")]
+    in_reach = [path for path in shared if lies_in(path, *private) or path in ("/home", "/var")]
     # tar tries a pattern at every depth, but only a whole path starts with a dot and a slash.
     left_out = [_WILDCARD.sub(r"\\\g<0>", path) for path in in_reach]
     return [*(f"--exclude=.{path}" for path in left_out), *(f".{root}" for root in ours)]
-
-
-def _lies_in(path: str, folders: Sequence[str]) -> bool:
-    return any(f"{path}/".startswith(f"{folder}/") for folder in folders)
 
 
 def save(sandbox: str, selected: Sequence[str]) -> str:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import re
 import socket
-import stat
 
-from .._errors import ConfigError, ProviderError, SandboxGoneError, UnsupportedError
+from .. import _folders
+from .._errors import ProviderError, SandboxGoneError, UnsupportedError
 
 _ID = re.compile(r"[0-9a-f]{16}")
 
@@ -16,25 +16,11 @@ def state_folder(provider: str) -> str:
     """Not under $TMPDIR or $HOME, which differ between processes that must find one another."""
     if os.name != "posix":
         raise UnsupportedError(f"{provider} needs a POSIX system. Use docker or a cloud provider.")
-    chosen = os.environ.get("SANDPLUG_STATE_DIR")
-    root = os.path.realpath(chosen or "/var/tmp") + f"/sandplug-{os.geteuid()}"
-    folder = f"{root}/{provider}"
+    root = f"{_folders.chosen() or os.path.realpath('/var/tmp')}/sandplug-{os.geteuid()}"
     # Root's sandboxes run as other users, who must be able to pass through.
     mode = 0o700 if os.geteuid() else 0o711
-    try:
-        for path in (root, folder):
-            if not os.path.lexists(path):
-                os.makedirs(path, mode, exist_ok=True)
-                os.chmod(path, mode)
-            status = os.lstat(path)
-            if not stat.S_ISDIR(status.st_mode) or status.st_uid != os.geteuid():
-                raise PermissionError(0, "it belongs to another user")
-    except OSError as error:
-        raise ConfigError(
-            f"Cannot keep sandboxes in {root}: {error.strerror}. "
-            "Set SANDPLUG_STATE_DIR to a folder of yours."
-        ) from error
-    return folder
+    _folders.claim(root, "sandboxes", mode)
+    return _folders.claim(f"{root}/{provider}", "sandboxes", mode)
 
 
 def new_id() -> str:

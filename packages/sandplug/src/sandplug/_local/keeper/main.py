@@ -15,7 +15,7 @@ import time
 
 from . import hunting, messages
 from .loop import Loop
-from .plan import Plan, Refusal
+from .plan import UNWRITABLE, Plan, Refusal
 from .spawner import Spawner
 
 if sys.platform == "linux":
@@ -33,10 +33,14 @@ class Keeper:
 
     def build(self) -> None:
         plan = self._plan
-        # The control socket stays open to the very end: while it does, the folder is ours.
-        self._control = control = self._listen("control")
-        calls = self._listen("calls")
-        self._make_files()
+        try:
+            os.mkdir(plan.folder, 0o711)
+            # The control socket stays open to the very end: while it does, the folder is ours.
+            self._control = control = self._listen("control")
+            calls = self._listen("calls")
+            self._make_files()
+        except OSError as error:
+            raise Refusal(f"{UNWRITABLE} {plan.folder}: {error.strerror}") from None
         if plan.engine:
             if plan.user is not None:
                 plan.mounts = sharing.expose(plan.mounts, plan.user)
@@ -191,7 +195,6 @@ def main() -> None:
     keeper = Keeper(plan)
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, keeper.end)
-    os.mkdir(plan.folder, 0o711)
     try:
         keeper.build()
         os.write(1, b"ready")

@@ -12,6 +12,7 @@ Mount = tuple[str, str, str]
 
 INNER_ID = 1000
 HOSTNAME = "sandbox"
+UNWRITABLE = "Cannot make the sandbox's folder"
 
 
 class Refusal(Exception):
