@@ -77,6 +77,10 @@ def test_no_spec_means_the_variable_and_then_local(monkeypatch):
         ("local?env=A", "env.NAME=value"),
         ("local?env.A-B=1", "not a variable name"),
         ("local?labels.sandplug-mark=x", "ours"),
+        ("local?memory=1g?network=on", "Put & between options"),
+        ("local?network=on,memory=1g", "Put & between options"),
+        ("local?mounts=/usr:/data&workdir=/data/new", "workdir /data/new: Read-only file system.$"),
+        ("0123456789abcdef", "a sandbox's uri"),
         ("local?keep=true", "argument of create_sandbox"),
         ("local?mounts=/no/such/folder", "does not exist"),
         ("local?rootfs=/no/such/folder", "no bin/sh"),
@@ -88,6 +92,27 @@ def test_bad_input_gets_one_clear_error_and_creates_nothing(spec, message):
     with pytest.raises(ConfigError, match=message):
         open_sandbox(spec)
     assert list_sandboxes("local") == before
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"provider": "modal"}, "goes into the config string"),
+        ({"setup_script": "setup.sh"}, "Did you mean 'setup_script_path'"),
+        ({"keep": "false"}, "True or False"),
+        ({"mounts": {"/usr": "/data"}}, "HOST_PATH"),
+        ({"mounts": [("/usr", "/data")]}, "HOST_PATH"),
+    ],
+)
+def test_a_wrong_keyword_names_the_right_way(keywords, message):
+    with pytest.raises(ConfigError, match=message):
+        open_sandbox(**keywords)
+
+
+def test_an_error_says_when_the_spec_came_from_the_environment(monkeypatch):
+    monkeypatch.setenv("SANDPLUG_SANDBOX", "lokal")
+    with pytest.raises(ConfigError, match=r"'lokal'.*from \$SANDPLUG_SANDBOX"):
+        open_sandbox()
 
 
 @pytest.mark.parametrize(
@@ -104,6 +129,8 @@ def test_errors_never_show_a_value(spec):
 
 def test_nothing_happens_until_the_block_is_entered():
     pending = create_sandbox("nowhere", setup_script_path="missing.sh")
+    with pytest.raises(AttributeError, match="with ... as sb"):
+        pending.execute("true")
     with pytest.raises(ConfigError, match="Unknown provider"), pending:
         pass
 

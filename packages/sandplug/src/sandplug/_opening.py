@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import logging
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from . import _marks, _ownership
 from ._drivers import ASYNC, BLOCKING, Driver, drive
@@ -41,6 +41,14 @@ class SandboxContext:
 
     def __repr__(self) -> str:
         return "<a sandbox to come: enter this with `with` or `async with`>"
+
+    if not TYPE_CHECKING:  # Type checkers must still see that these are missing.
+
+        def __getattr__(self, name: str) -> Any:
+            problem = f"{type(self).__name__!r} object has no attribute {name!r}"
+            if not name.startswith("_") and hasattr(Sandbox, name):
+                problem += ". It gives a sandbox in `with ... as sb:` or `async with ... as sb:`"
+            raise AttributeError(problem)
 
     def __enter__(self) -> Sandbox:
         return drive(self._enter(BLOCKING))
@@ -130,6 +138,8 @@ async def aopen_sandbox(
 async def _open_spec(
     spec: str | None, script: StrPath | None, keep: bool, options: dict[str, Any], driver: Driver
 ) -> Sandbox:
+    if isinstance(keep, str):  # "false" would count as true, and leave a billed sandbox.
+        raise ConfigError("keep must be True or False, not text.")
     # Loading a plugin imports code, which an event loop should not wait for.
     target = await driver.call(functools.partial(resolve, spec, options))
     setup = None if script is None else SetupScript.load(script)

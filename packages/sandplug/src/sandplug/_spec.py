@@ -17,6 +17,8 @@ from ._provider.base import Capabilities, Provider
 from ._provider.options import Options
 
 _SHAPE = re.compile(r"([a-z][\w-]*)\s*(?:://([^?]*))?(?:\?(.*))?", re.I | re.S | re.A)
+_NEXT_OPTION = re.compile(r"[?,; ]\s*[\w.]+=")
+_ARGUMENTS = ("keep", "setup_script_path")
 _ALWAYS_HONOURED = frozenset({"workdir", "env", "timeout"})
 
 
@@ -30,8 +32,21 @@ class Target:
 
 def resolve(spec: str | None, overrides: Mapping[str, Any]) -> Target:
     """Check a spec and its keywords, without I/O. Raises `ConfigError`."""
-    if spec is None:
-        spec = os.environ.get("SANDPLUG_SANDBOX", "").strip() or "local"
+    if spec is not None:
+        return _resolve(spec, overrides)
+    try:
+        return _resolve(default_spec(), overrides)
+    except ConfigError as error:
+        if default_spec() != "local":  # Whoever reads this may not know that it is set.
+            error.args = (f"{error} The config string comes from $SANDPLUG_SANDBOX.",)
+        raise
+
+
+def default_spec() -> str:
+    return os.environ.get("SANDPLUG_SANDBOX", "").strip() or "local"
+
+
+def _resolve(spec: str, overrides: Mapping[str, Any]) -> Target:
     name, sandbox_id, values = parse(spec)
     for key, value in overrides.items():
         key = _option_name(key)
@@ -54,7 +69,7 @@ def parse(spec: str) -> tuple[str, str | None, dict[str, Any]]:
     if not shape:
         raise ConfigError(
             "A config string has the form name, name?key=value or name://[id][?key=value&...], "
-            "for example local?network=on."
+            "for example local?network=on, or a sandbox's uri: local://0123456789abcdef."
         )
     values: dict[str, Any] = {}
     for position, pair in enumerate((shape[3] or "").split("&"), start=1):
@@ -106,13 +121,8 @@ def _option_name(key: str) -> str:
 
 def _validate(name: str, model: type[Options], values: dict[str, Any]) -> Options:
     for key in values:
-        if key in ("keep", "setup_script_path"):
-            raise ConfigError(f"{key!r} is an argument of create_sandbox, not an option.")
-        if key not in model.model_fields:
-            raise ConfigError(
-                f"Unknown option {key!r} for {name}.{suggestion(key, model.model_fields)} "
-                f"`sandplug providers {name}` lists them."
-            )
+        if key not in model.model_fields or key in _ARGUMENTS:
+            raise ConfigError(_unknown_option(name, key, model))
     try:
         return model.model_validate(values)
     except ValidationError as error:
@@ -120,9 +130,26 @@ def _validate(name: str, model: type[Options], values: dict[str, Any]) -> Option
     reason = problem["msg"].removeprefix("Value error, ").rstrip(".")
     if problem["type"] == "dict_type":
         reason = f"write {problem['loc'][0]}.NAME=value, or pass a dict as a keyword"
+    elif problem["loc"] and _runs_on(values.get(str(problem["loc"][0]))):
+        reason += ". Put & between options"
     subject = f"option {problem['loc'][0]!r}" if problem["loc"] else "options"
     # Raised out here so that pydantic's error, which holds the values, is not chained.
     raise ConfigError(f"Bad {subject} for {name}: {reason}.")
+
+
+def _runs_on(value: object) -> bool:
+    return isinstance(value, str) and bool(_NEXT_OPTION.search(value))
+
+
+def _unknown_option(name: str, key: str, model: type[Options]) -> str:
+    if key in _ARGUMENTS:
+        return f"{key!r} is an argument of create_sandbox, not an option."
+    if key in ("provider", "id", "sandbox_id"):
+        return f"{key!r} is not an option. It goes into the config string: provider://id."
+    return (
+        f"Unknown option {key!r} for {name}.{suggestion(key, [*model.model_fields, *_ARGUMENTS])} "
+        f"`sandplug providers {name}` lists them."
+    )
 
 
 def _refuse_creation_options(options: Options) -> None:
