@@ -6,7 +6,9 @@ import sys
 
 import pytest
 
-from sandplug import _cli, _marks, create_sandbox, list_sandboxes
+from sandplug import ProviderError, _cli, _marks, _ownership, create_sandbox, list_sandboxes
+from sandplug._cli import inspecting
+from tests.lifecycle.cloud import CloudProvider
 from tests.lifecycle.helpers import leftovers
 
 SANDPLUG = [sys.executable, "-m", "sandplug"]
@@ -90,6 +92,46 @@ def test_cp_both_ways(cli, local, tmp_path):
         assert (tmp_path / path).read_bytes() == b"\0\xff"
 
 
+def test_cp_copies_what_a_named_link_leads_to(cli, local, tmp_path):
+    local.run("echo hi >file; mkdir d; cp file d; ln -s file a; ln -s d b; ln -s no c", check=True)
+    assert cli("cp", "-s", local.uri, ":a", ".") == cli("cp", "-s", local.uri, ":b", "b")
+    assert (tmp_path / "a").read_text() == (tmp_path / "b/file").read_text() == "hi\n"
+    assert cli("cp", "-s", local.uri, ":c", ".")[0] == 125
+
+
+def test_a_skipped_file_is_reported_once(cli, local):
+    local.run("mkdir d; ln -s /etc d/out", check=True)
+    code, _, complaint = cli("cp", "-s", local.uri, ":d", "d")
+    assert (code, complaint.count("Skipped 1")) == (0, 1)
+
+
+def test_a_sandbox_that_is_left_behind_is_reported(cli, cloud, script):
+    cloud.before["destroy"] = [ProviderError("stuck")]
+    code, _, complaint = cli("create", "-s", "cloud", "--setup", script("false"))
+    assert code == 125 and "box1 is left to its ttl: stuck" in complaint
+    (left,) = (each for each in _ownership._owned if each.connection.id == "box1")
+    left.close()
+
+
+def test_a_plugins_bug_does_not_pass_for_the_commands_code(cli, cloud):
+    cloud.before["create"] = [KeyError("oops")]
+    code, _, complaint = cli("run", "-s", "cloud", "true")
+    assert code == 125 and "KeyError: 'oops'" in complaint
+
+
+def test_doctor_fails_if_the_default_provider_has_anything_to_fix(cli, cloud, monkeypatch):
+    findings = [(True, "The SDK is installed."), (False, "No credentials.")]
+    monkeypatch.setattr(inspecting, "provider_names", list)
+    monkeypatch.setattr(CloudProvider, "diagnose", lambda _: findings)
+    monkeypatch.setenv("SANDPLUG_SANDBOX", "cloud")
+    assert cli("doctor")[0] == 1
+    findings.pop()
+    assert cli("doctor")[0] == 0
+    monkeypatch.setenv("SANDPLUG_SANDBOX", '"cloud"')
+    code, output, _ = cli("doctor")
+    assert code == 1 and "$SANDPLUG_SANDBOX" in output
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
@@ -101,6 +143,8 @@ def test_cp_both_ways(cli, local, tmp_path):
         ("cp -s local://0123456789abcdef :a b", "is gone"),
         ("create -s URI", "Drop its id"),
         ("create --setup missing.sh", "missing.sh"),
+        ("run URI -- true", "Put -s before"),
+        ("run host -- true", "Put -s before"),
         ("rm local", "by its uri"),
         ("ls -s lokal", "Did you mean"),
     ],

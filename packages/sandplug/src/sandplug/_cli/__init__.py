@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import importlib
+import logging
 import os
 import signal
 import sys
+import traceback
 import warnings
 from typing import NoReturn
 
@@ -48,12 +50,32 @@ def sandplug() -> None:
     """Run commands and work on files in any sandbox."""
 
 
+class _Warnings(logging.Handler):
+    """Prints each once, be it logged or raised: one may tell of a sandbox that is still billed."""
+
+    def __init__(self) -> None:
+        super().__init__(logging.WARNING)
+        self._last = ""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.show(record.getMessage())
+
+    def show(self, message: object, *_: object, **__: object) -> None:
+        if str(message) != self._last:
+            self._last = str(message)
+            click.echo(f"sandplug: {message}", err=True)
+
+
+_warnings = _Warnings()
+
+
 def main() -> NoReturn:
     # As exceptions, these leave the `with` blocks that destroy sandboxes.
     for name in ("SIGTERM", "SIGHUP"):
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
             signal.signal(getattr(signal, name), lambda number, _: sys.exit(128 + number))
-    warnings.showwarning = lambda message, *_, **__: click.echo(f"sandplug: {message}", err=True)
+    warnings.showwarning = _warnings.show
+    logging.getLogger("sandplug").addHandler(_warnings)
     try:
         with sandplug.make_context("sandplug", sys.argv[1:]) as context:
             sys.exit(sandplug.invoke(context) or 0)
@@ -71,4 +93,6 @@ def main() -> NoReturn:
         click.echo(f"sandplug: {subject}{error.strerror or error}", err=True)
     except SandboxError as error:
         click.echo(f"sandplug: {error}", err=True)
+    except Exception:  # A bug, perhaps a plugin's. Python's code 1 would pass for the command's.
+        traceback.print_exc()
     sys.exit(OWN_FAILURE)

@@ -49,7 +49,16 @@ def cp(uri: str, quiet: bool, source: str, target: str) -> None:
             sandbox.upload(os.path.realpath(source), remote, progress=progress)
         else:
             remote = source[1:] or "."
-            sandbox.download(remote, _local_target(sandbox, remote, target), progress=progress)
+            is_dir = sandbox.stat(remote).is_dir  # Raises for a link that leads nowhere.
+            if not is_dir and (target.endswith(("/", os.sep)) or os.path.isdir(target)):
+                target = os.path.join(target, os.path.basename(remote))
+            sandbox.download(_behind_link(sandbox, remote), target, progress=progress)
+
+
+def _behind_link(sandbox: Sandbox, path: str) -> str:
+    """A link that is named itself stands for its target, as it does on the way in."""
+    found = sandbox.run(["sh", "-c", '[ -L "$1" ] && readlink -f -- "$1"', "sh", path])
+    return found.stdout.removesuffix(b"\n").decode(errors="surrogateescape") or path
 
 
 def _remote_target(sandbox: Sandbox, source: str, target: str) -> str:
@@ -58,13 +67,6 @@ def _remote_target(sandbox: Sandbox, source: str, target: str) -> str:
     with contextlib.suppress(FileNotFoundError):
         if target.endswith("/") or sandbox.stat(target).is_dir:
             return posixpath.join(target, os.path.basename(source))
-    return target
-
-
-def _local_target(sandbox: Sandbox, source: str, target: str) -> str:
-    into = target.endswith(("/", os.sep)) or os.path.isdir(target)
-    if into and not sandbox.stat(source).is_dir:
-        return os.path.join(target, os.path.basename(source))
     return target
 
 

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import os
 from collections.abc import Iterator
 
 import click
 
 from .._catalogue import describe
-from .._errors import SandboxError
+from .._errors import ConfigError, SandboxError
 from .._plugins import provider_names
-from .._spec import parse, resolve
+from .._spec import default_spec, parse, resolve
 from .shared import json_option, print_json, print_table
 
 
@@ -54,10 +53,15 @@ def providers(name: str | None, as_json: bool) -> None:
 def doctor(as_json: bool) -> int:
     """Show what works on this machine, and what to fix.
 
-    Exits with 1 if the default provider does not work. Nothing billed is created.
+    Exits with 1 if the default provider has something to fix. Nothing billed is created.
     """
-    default = os.environ.get("SANDPLUG_SANDBOX", "").strip() or "local"
-    specs = {name: name for name in provider_names()} | {parse(default)[0]: default}
+    try:
+        default = parse(default_spec())[0]
+    except ConfigError:
+        default = "default"
+    # Without a spec, an error names the variable that it came from.
+    specs: dict[str, str | None] = {name: name for name in provider_names()}
+    specs[default] = None
     findings = [(name, *finding) for name, spec in specs.items() for finding in _examine(spec)]
     if as_json:
         print_json(
@@ -66,10 +70,10 @@ def doctor(as_json: bool) -> int:
     else:
         rows = [(name, "ok" if works else "FIX", text) for name, works, text in findings]
         print_table(("provider", "state", "detail"), rows)
-    return 0 if any(works for name, works, _ in findings if name == parse(default)[0]) else 1
+    return 0 if all(works for name, works, _ in findings if name == default) else 1
 
 
-def _examine(spec: str) -> Iterator[tuple[bool, str]]:
+def _examine(spec: str | None) -> Iterator[tuple[bool, str]]:
     try:
         with contextlib.closing(resolve(spec, {}).provider) as provider:
             yield from list(provider.diagnose()) or [(True, "installed")]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import re
 import shlex
 import sys
 
@@ -11,6 +12,7 @@ import click
 
 from .. import create_sandbox
 from .._ops import arguments
+from .._plugins import provider_names
 from .shared import json_option, print_json, setup_option, spec_option
 
 
@@ -38,6 +40,7 @@ def run(
     A single argument is a shell line. Both of its streams go to standard output as they come.
     A timeout exits with 124, and a failure of sandplug's own with 125.
     """
+    _refuse_spec_as_program(command)
     seconds = None if timeout is None else arguments.seconds(timeout)
     uploads = [_split_copy(copy) for copy in copies]
     line = command[0] if len(command) == 1 else shlex.join(command)
@@ -58,6 +61,12 @@ def run(
     elif result.timed_out:
         click.echo("sandplug: the command timed out; --timeout sets the limit", err=True)
     return result.exit_code
+
+
+def _refuse_spec_as_program(command: tuple[str, ...]) -> None:
+    """`run modal -- ls` would run a program called modal, on the default provider."""
+    if command[1:2] == ("--",) and re.split("[:?]", command[0])[0].lower() in provider_names():
+        raise click.UsageError("Put -s before the config string: run -s SPEC -- COMMAND...")
 
 
 def _show(text: str) -> None:

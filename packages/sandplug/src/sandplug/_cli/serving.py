@@ -35,7 +35,8 @@ def mcp(
         SetupScript.load(setup)
     if not importlib.util.find_spec("mcp"):
         raise UnsupportedError(
-            "The MCP server needs the mcp extra. In sandplug's folder, run: pip install '.[mcp]'"
+            "The MCP server needs the mcp extra. In a checkout of sandplug, run: "
+            "pip install '.[mcp]'"
         )
     from ..integrations._mcp import serve
 
