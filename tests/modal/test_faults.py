@@ -1,6 +1,4 @@
 import os
-import subprocess
-import sys
 import uuid
 
 import pytest
@@ -8,22 +6,6 @@ import pytest
 from sandplug import ProviderError, create_sandbox, list_snapshots
 from sandplug.testing.emulation import Fault
 from tests.support.cloud_faults import CloudFaults, failures
-
-FORKING = """
-import os, sandplug
-with sandplug.create_sandbox("modal") as sb:
-    if not os.fork():
-        with sandplug.create_sandbox(sb.uri) as own:
-            print(own.execute("echo child").output, end="")
-        try:
-            sb.execute("true")
-        except sandplug.ProviderError as error:
-            print(error, flush=True)
-        sb.close()
-        os._exit(0)
-    os.wait()
-    print(sb.execute("echo parent").output, end="")
-"""
 
 
 class TestModalFaults(CloudFaults):
@@ -71,10 +53,3 @@ class TestModalFaults(CloudFaults):
             shared.snapshot()
         assert emulator.faults.count("ImageDelete") == 1
         assert not list_snapshots("modal")
-
-    def test_a_forked_child_leaves_its_parents_connection_alone(self):
-        command = [sys.executable, "-W", "ignore::DeprecationWarning", "-c", FORKING]
-        done = subprocess.run(command, capture_output=True, text=True)
-        child, refusal, parent = done.stdout.splitlines()
-        assert (child, parent, done.stderr) == ("child", "parent", "")
-        assert "sb.uri" in refusal

@@ -9,13 +9,12 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from sandplug import Endpoint, ProviderError, SandboxError, SandboxGoneError, UnsupportedError
-from sandplug.provider import Connection, Limits, Reply, Request
+from sandplug.provider import Connection, Limits, PerProcess, Reply, Request
 
 from ._errors import translated
 
 if TYPE_CHECKING:
-    from daytona import v2
-    from daytona.v2._sync.daytona import Daytona
+    from daytona import Daytona, v2
 
 SNAPSHOT_PREFIX = "sandplug-snapshot-"
 ENDED = ("destroying", "destroyed")
@@ -27,13 +26,17 @@ class DaytonaConnection(Connection):
     # A process's log drops its oldest frames past a size that is not published, so replies stay
     # small. There is no stdin: it would take more requests than a file upload does.
     limits = Limits(command_bytes=120_000, reply_bytes=512 * 1024)
-    native: v2.Sandbox
 
-    def __init__(self, sandbox: v2.Sandbox, client: Daytona) -> None:
+    def __init__(self, sandbox: v2.Sandbox, client: PerProcess[Daytona]) -> None:
         self.id = sandbox.id
-        self.native = sandbox
         self.paused = sandbox.state in ASLEEP
         self._client = client
+        self._sandbox = PerProcess(lambda: client.get().v2.get(self.id))
+        self._sandbox.put(sandbox)
+
+    @property
+    def native(self) -> v2.Sandbox:
+        return self._sandbox.get()
 
     def run(self, request: Request) -> Reply:
         seconds = request.timeout
@@ -56,10 +59,11 @@ class DaytonaConnection(Connection):
     def snapshot(self) -> str:
         """An image: what Daytona calls a snapshot could not take a new size or network policy."""
         with self._calling():
+            images = self._client.get().v2.images
             image = self.native.capture_image(name=SNAPSHOT_PREFIX + os.urandom(8).hex())
-            image = self._client.images.get(image.id, wait="ready", timeout=_CHANGE_SECONDS)
+            image = images.get(image.id, wait="ready", timeout=_CHANGE_SECONDS)
             if image.status != "ready":
-                self._client.images.delete(image.id)
+                images.delete(image.id)
                 raise ProviderError(f"Daytona could not save the snapshot: {image.error}")
         return image.id
 
@@ -91,11 +95,11 @@ class DaytonaConnection(Connection):
 
     @translated()
     def destroy(self) -> None:
-        from daytona.v2 import ConflictError
+        from daytona.v2 import ConflictError, NotFoundError
 
         try:
             self.native.delete(timeout=_CHANGE_SECONDS)
-        except ConflictError as error:  # Already on its way out, or in mid-change.
+        except (ConflictError, NotFoundError) as error:  # Gone, on its way out, or in mid-change.
             self._state()
             raise ProviderError(f"Daytona: {error.message}", retryable=True) from error
 

@@ -39,7 +39,8 @@ def _translate(error: Exception) -> SandboxError | None:
         if any(word in message.lower() for word in ("api_key", "jwt_token")):
             return AuthError(f"{message} Check {CREDENTIALS}.")
         # After a reply that it could not read, the request may well have taken effect.
-        return ProviderError(message, retryable="response" in message)
+        unreadable = "response" in message or error.message.startswith("expected ")
+        return ProviderError(message, retryable=unreadable)
     return error_for_status(error.status_code or 400, message, credentials=CREDENTIALS)
 
 

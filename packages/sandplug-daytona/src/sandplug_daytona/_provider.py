@@ -4,23 +4,29 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import functools
 import math
 import os
 from collections.abc import Iterable, Mapping
 from importlib.metadata import version
 from typing import TYPE_CHECKING, Any
 
-from sandplug import SandboxGoneError, SandboxInfo, SnapshotInfo
-from sandplug.provider import MARK_LABEL, Capabilities, Launch, Provider, first_secret, split_hosts
+from sandplug import ConfigError, SandboxGoneError, SandboxInfo, SnapshotInfo
+from sandplug.provider import (
+    MARK_LABEL,
+    Capabilities,
+    Launch,
+    PerProcess,
+    Provider,
+    first_secret,
+    split_hosts,
+)
 
 from ._connection import ASLEEP, ENDED, SNAPSHOT_PREFIX, DaytonaConnection
 from ._errors import CREDENTIALS, translated
 from ._options import DaytonaOptions
 
 if TYPE_CHECKING:
-    from daytona import v2
-    from daytona.v2._sync.daytona import Daytona
+    from daytona import Daytona, v2
 
 _PULL_SECONDS = 1800
 _CONNECTIONS = 1000  # Each running command holds one, and a kill must never queue behind them.
@@ -49,16 +55,16 @@ class DaytonaProvider(Provider[DaytonaOptions]):
     def __init__(self, options: DaytonaOptions) -> None:
         super().__init__(options)
         self._allowed = split_hosts(options.network)
-        self._clients = contextlib.ExitStack()
+        self._client = PerProcess(self._connect)
         self._image: str | None = None
         if options.gpu or options.persistent is False:
             self.capabilities = dataclasses.replace(self.capabilities, pause=False)
 
     @translated()
     def create(self, launch: Launch) -> DaytonaConnection:
-        from daytona.v2 import SandboxTerminalStateError
+        from daytona.v2 import NotFoundError, SandboxTerminalStateError
 
-        client, gpu = self._client, self.options.gpu
+        client, gpu = self._client.get().v2, self.options.gpu
         # A second attempt must name the same image, or its idempotency key is refused.
         self._image = self._image or self._find_image()
         settings = {"labels": launch.labels, "idempotency_key": launch.mark, **self._settings()}
@@ -75,25 +81,27 @@ class DaytonaProvider(Provider[DaytonaOptions]):
             with contextlib.suppress(Exception):
                 client.delete(error.sandbox_id)
             raise
-        return DaytonaConnection(sandbox, client)
+        except NotFoundError as error:
+            raise ConfigError(f"Daytona could not create it: {error.message}") from error
+        return DaytonaConnection(sandbox, self._client)
 
     @translated()
     def attach(self, sandbox_id: str) -> DaytonaConnection:
-        sandbox = self._client.get(sandbox_id)
+        sandbox = self._client.get().v2.get(sandbox_id)
         if sandbox.state in ENDED:  # It stays readable for a while.
             raise SandboxGoneError(f"Daytona sandbox {sandbox_id} was deleted or reached its ttl.")
         return DaytonaConnection(sandbox, self._client)
 
     @translated()
     def list(self, labels: Mapping[str, str]) -> Iterable[SandboxInfo]:
-        found = self._client.search_iter(labels=dict(labels) or None, limit=100)
+        found = self._client.get().v2.search_iter(labels=dict(labels) or None, limit=100)
         return [_describe(sandbox) for sandbox in found if sandbox.state not in ENDED]
 
     @translated()
     def list_snapshots(self) -> Iterable[SnapshotInfo]:
         return [
             SnapshotInfo(image.id, image.created_at.timestamp() if image.created_at else None)
-            for image in self._client.images.iter()
+            for image in self._client.get().v2.images.iter()
             if (image.name or "").startswith(SNAPSHOT_PREFIX)
         ]
 
@@ -102,14 +110,15 @@ class DaytonaProvider(Provider[DaytonaOptions]):
         """An image that is not one of our snapshots is left alone."""
         from daytona.v2 import NotFoundError
 
-        images = self._client.images
+        images = self._client.get().v2.images
         with contextlib.suppress(NotFoundError):
             if (images.get(snapshot_id).name or "").startswith(SNAPSHOT_PREFIX):
                 images.delete(snapshot_id)
 
     def diagnose(self) -> Iterable[tuple[bool, str]]:
         yield True, f"daytona {version('daytona')}"
-        if self.options.api_key or os.getenv(CREDENTIALS) or os.getenv("DAYTONA_JWT_TOKEN"):
+        secrets = (os.getenv(name, "").strip() for name in (CREDENTIALS, "DAYTONA_JWT_TOKEN"))
+        if self.options.api_key or any(secrets):
             yield True, "Credentials are set."
         else:
             yield False, f"No credentials. Set {CREDENTIALS}."
@@ -117,10 +126,10 @@ class DaytonaProvider(Provider[DaytonaOptions]):
             yield False, "The SDK ignores DAYTONA_API_URL. Set DAYTONA_V2_API_URL instead."
 
     def close(self) -> None:
-        self._clients.close()
+        if client := self._client.take():
+            client.close()
 
-    @functools.cached_property
-    def _client(self) -> Daytona:
+    def _connect(self) -> Daytona:
         import daytona
 
         config = daytona.DaytonaConfig(
@@ -129,12 +138,12 @@ class DaytonaProvider(Provider[DaytonaOptions]):
             connection_pool_maxsize=_CONNECTIONS,
             events=daytona.v2.SandboxEventsConfig(enabled=False),  # Long polls need no websocket.
         )
-        return self._clients.enter_context(daytona.Daytona(config)).v2
+        return daytona.Daytona(config)
 
     def _find_image(self) -> str | None:
         from daytona.v2 import NotFoundError
 
-        name, images = self.options.image, self._client.images
+        name, images = self.options.image, self._client.get().v2.images
         if not name or name.startswith("img_"):
             return name or self.options.snapshot
         if ":" not in name and "/" not in name:

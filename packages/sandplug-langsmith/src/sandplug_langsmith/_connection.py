@@ -9,10 +9,10 @@ from datetime import datetime
 from typing import TYPE_CHECKING
 
 from sandplug import Endpoint, ProviderError, SandboxError, SandboxGoneError
-from sandplug.provider import Connection, Limits, Reply, Request, translating, wait_until
+from sandplug.provider import Connection, Limits, PerProcess, Reply, Request, wait_until
 
 from . import _snapshots
-from ._errors import status_of, translate
+from ._errors import status_of, translated
 
 if TYPE_CHECKING:
     from langsmith.sandbox import CommandHandle, Sandbox, Sandboxes
@@ -26,11 +26,16 @@ class Box(Connection):
     # The SDK decodes output lossily, so `exact` stays off and the core sends base64.
     limits = Limits(command_bytes=120_000, reply_bytes=4 * 2**20)
 
-    def __init__(self, client: Sandboxes, box: Sandbox) -> None:
+    def __init__(self, client: PerProcess[Sandboxes], box: Sandbox) -> None:
         self.id = box.name
-        self.native = _living(box)
         self.paused = box.status in ASLEEP
         self._client = client
+        self._box = PerProcess(lambda: client.get().get_sandbox(self.id))
+        self._box.put(_living(box))
+
+    @property
+    def native(self) -> Sandbox:
+        return self._box.get()
 
     def run(self, request: Request) -> Reply:
         with self._explained():
@@ -44,7 +49,7 @@ class Box(Connection):
                 wait=False,
             )
         try:
-            with translating(translate), command:
+            with translated(), command:
                 return Reply(_output(command, self.limits.reply_bytes))
         except SandboxError as error:  # It has started, so this must not pass for a refusal.
             raise ProviderError(str(error), retryable=True) from error
@@ -54,37 +59,36 @@ class Box(Connection):
             self.native.write(path, data)
 
     def get_file(self, path: str, limit: int) -> bytes:
-        with self._explained():
-            try:
-                with translating(translate):
-                    return bytes(self.native.read_range(path, start=0, end=limit - 1).content)
-            except ProviderError as error:
-                if status_of(error) == 416:  # An empty file has no range.
-                    return b""
-                raise
+        try:
+            with self._explained():
+                return bytes(self.native.read_range(path, start=0, end=limit - 1).content)
+        except ProviderError as error:
+            if status_of(error) == 416:  # An empty file has no range.
+                return b""
+            raise
 
     def destroy(self) -> None:
         with contextlib.suppress(SandboxGoneError), self._explained():
-            self._client.delete_sandbox(self.id)
+            self._client.get().delete_sandbox(self.id)
 
     def pause(self) -> None:
-        box = self._look()
+        client, box = self._client.get(), self._look()
         # A paused sandbox must last for its `ttl`, not just for the minute of an expired one.
         if 0 < (box.delete_after_stop_seconds or 0) < (box.idle_ttl_seconds or 0):
             with self._explained():
-                self._client.update_sandbox(self.id, delete_after_stop_seconds=box.idle_ttl_seconds)
-        self._reach("stopped", ("ready",), self._client.stop_sandbox)
+                client.update_sandbox(self.id, delete_after_stop_seconds=box.idle_ttl_seconds)
+        self._reach("stopped", ("ready",), client.stop_sandbox)
 
     def resume(self) -> None:
-        self._reach("ready", ASLEEP, self._client.start_sandbox)
+        self._reach("ready", ASLEEP, self._client.get().start_sandbox)
 
     def snapshot(self) -> str:
         with self._explained():
-            return _snapshots.capture(self._client, self.id)
+            return _snapshots.capture(self._client.get(), self.id)
 
     def endpoint(self, port: int) -> Endpoint:
         with self._explained():
-            service = self._client.service(self.id, port, expires_in_seconds=_TOKEN_SECONDS)
+            service = self._client.get().service(self.id, port, expires_in_seconds=_TOKEN_SECONDS)
         headers = {"X-Langsmith-Sandbox-Service-Token": service.token}
         return Endpoint(service.service_url.rstrip("/"), headers, epoch(service.expires_at))
 
@@ -98,25 +102,28 @@ class Box(Connection):
                     with self._explained():
                         change(self.id)
                 except ProviderError as error:
-                    if status_of(error) not in (400, 409):
+                    if status_of(error) != 400:
                         raise
                     raise ProviderError(str(error), retryable=True) from error
             return status == goal or (status in ASLEEP and goal in ASLEEP)
 
         wait_until(reached, seconds=_CHANGE_SECONDS, what=f"sandbox {self.id} to be {goal}")
 
-    @translating(translate)
+    @translated()
     def _look(self) -> Sandbox:
-        self.native = box = _living(self._client.get_sandbox(self.id))
+        self._box.put(box := _living(self._client.get().get_sandbox(self.id)))
         return box
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
         """The SDK words every 404 as a missing file or command, even if the sandbox has gone."""
         try:
-            with translating(translate):
+            with translated():
                 yield
-        except SandboxGoneError as error:
+        except (SandboxGoneError, ProviderError) as error:
+            # A conflict is a race with another change, which may be the deletion.
+            if isinstance(error, ProviderError) and status_of(error) != 409:
+                raise
             self._look()
             raise ProviderError(str(error), retryable=True) from error
 
@@ -134,6 +141,8 @@ def _output(command: CommandHandle, limit: int) -> str:
 
 
 def _living(box: Sandbox) -> Sandbox:
+    if not box.name:
+        raise ProviderError("LangSmith's reply names no sandbox.", retryable=True)
     if box.status == "deleting":
         raise SandboxGoneError(f"Sandbox {box.name} is being deleted.")
     return box

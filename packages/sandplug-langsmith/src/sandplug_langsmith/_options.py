@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, SecretStr, model_validator
 
-from sandplug.provider import AnyCase, Duration, Options, Size
+from sandplug.provider import AnyCase, Duration, Options, Size, split_hosts
 
 GIB = 2**30
 
@@ -31,6 +31,7 @@ class LangSmithOptions(Options):
     def _on_offer(self) -> Self:
         if self.image and self.snapshot:
             raise ValueError("give only one of image and snapshot")
+        split_hosts(self.network)  # Refuses an entry that could match no host.
         if (self.memory or 0) > 64 * GIB or (self.cpu or 0) > 32:
             raise ValueError("the most on offer is cpu=32 and memory=64GiB")
         return self

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -17,11 +16,11 @@ from sandplug import (
     SandboxInfo,
     SnapshotInfo,
 )
-from sandplug.provider import MARK_LABEL, Capabilities, Launch, Provider, first_secret, translating
+from sandplug.provider import MARK_LABEL, Capabilities, Launch, PerProcess, Provider, first_secret
 
 from . import _snapshots
 from ._connection import ASLEEP, Box, epoch
-from ._errors import CREDENTIALS, status_of, translate
+from ._errors import CREDENTIALS, status_of, translated
 from ._options import LangSmithOptions
 
 if TYPE_CHECKING:
@@ -50,9 +49,9 @@ class LangSmithProvider(Provider[LangSmithOptions]):
         # Read here, because the SDK remembers the first values that it sees.
         self._keys = options.api_key, _setting("SANDBOX_API_KEY"), _setting("API_KEY")
         self._endpoint = options.endpoint or _setting("ENDPOINT")
+        self._client = PerProcess(self._connect)
 
-    @functools.cached_property
-    def _client(self) -> Sandboxes:
+    def _connect(self) -> Sandboxes:
         key, endpoint = first_secret(*self._keys, credentials=CREDENTIALS), self._endpoint
         if not (key or _has_login()):
             raise AuthError(f"LangSmith's API key is missing. Set {CREDENTIALS}.")
@@ -65,12 +64,12 @@ class LangSmithProvider(Provider[LangSmithOptions]):
         )
 
     def create(self, launch: Launch) -> Box:
-        options, client = self.options, self._client
+        options, client = self.options, self._client.get()
         snapshot = options.snapshot
         if options.image:
             snapshot = _snapshots.of_image(client, options.image, options)
         try:
-            with translating(translate):
+            with translated():
                 # A create has no idempotency key, but a name can be taken only once.
                 box = client.create_sandbox(
                     name=launch.mark,
@@ -82,16 +81,17 @@ class LangSmithProvider(Provider[LangSmithOptions]):
         except SandboxGoneError as error:
             raise ConfigError(f"Check the snapshot and the endpoint. {error}") from error
         except ProviderError as error:
-            if status_of(error) != 409:
-                raise
-            return self.attach(launch.mark)
-        return Box(client, box)
+            if status_of(error) == 409:
+                with contextlib.suppress(SandboxGoneError):  # The conflict was not over the name.
+                    return self.attach(launch.mark)
+            raise
+        return Box(self._client, box)
 
-    @translating(translate)
+    @translated()
     def attach(self, sandbox_id: str) -> Box:
-        return Box(self._client, self._client.get_sandbox(sandbox_id))
+        return Box(self._client, self._client.get().get_sandbox(sandbox_id))
 
-    @translating(translate)
+    @translated()
     def list(self, labels: Mapping[str, str]) -> Iterable[SandboxInfo]:
         # The SDK's `list_sandboxes` stops after the first page.
         wanted = [f"{name}={value}" for name, value in labels.items()]
@@ -103,25 +103,27 @@ class LangSmithProvider(Provider[LangSmithOptions]):
                 created=epoch(box.created_at),
                 labels=box.labels or {},
             )
-            for box in self._client.boxes.list(label=wanted, page_size=_PAGE)
+            for box in self._client.get().boxes.list(label=wanted, page_size=_PAGE)
             if box.name and box.status != "deleting"
         ]
 
-    @translating(translate)
+    @translated()
     def list_snapshots(self) -> Iterable[SnapshotInfo]:
-        pages = self._client.snapshots.list(name_contains=_snapshots.CAPTURED, page_size=_PAGE)
+        snapshots, prefix = self._client.get().snapshots, _snapshots.CAPTURED
         return [
             SnapshotInfo(snapshot.id, epoch(snapshot.created_at))
-            for snapshot in pages
-            if snapshot.id and snapshot.status != "deleting"
+            for snapshot in snapshots.list(name_contains=prefix, page_size=_PAGE)
+            if snapshot.id
+            and snapshot.status != "deleting"
+            and (snapshot.name or "").startswith(prefix)
         ]
 
     def delete_snapshot(self, snapshot_id: str) -> None:
         """One that `snapshot` did not take is left alone."""
-        with contextlib.suppress(SandboxGoneError), translating(translate):
-            snapshot = self._client.get_snapshot(snapshot_id)
+        with contextlib.suppress(SandboxGoneError), translated():
+            snapshot = self._client.get().get_snapshot(snapshot_id)
             if snapshot.name.startswith(_snapshots.CAPTURED):
-                self._client.delete_snapshot(snapshot.id)
+                self._client.get().delete_snapshot(snapshot.id)
 
     def diagnose(self) -> Iterable[tuple[bool, str]]:
         if any(self._keys) or _has_login():
@@ -130,7 +132,7 @@ class LangSmithProvider(Provider[LangSmithOptions]):
             yield False, f"Set {CREDENTIALS}."
 
     def close(self) -> None:
-        if client := self.__dict__.pop("_client", None):
+        if client := self._client.take():
             client.close()
 
 

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from sandplug import ProviderError, SandboxGoneError
-from sandplug.provider import translating, wait_until
+from sandplug.provider import wait_until
 
-from ._errors import translate
+from ._errors import translated
 from ._options import GIB, LangSmithOptions
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def of_image(client: Sandboxes, image: str, options: LangSmithOptions) -> str:
     name = f"sandplug-image-{digest[:24]}"
 
     def build() -> None:
-        with contextlib.suppress(SandboxGoneError), translating(translate):
+        with contextlib.suppress(SandboxGoneError), translated():
             if client.get_snapshot(name).status in ("building", "ready"):
                 return
         client.create_snapshot(
@@ -46,14 +46,14 @@ def _made(client: Sandboxes, name: str, begin: Callable[[], object]) -> str:
     """Follows it by name, so that a lost reply loses no snapshot."""
     lost = None
     try:
-        with translating(translate):
+        with translated():
             begin()
     except ProviderError as error:
         if not error.retryable:  # Not being ready within `timeout=0` is retryable.
             raise
         lost = error
 
-    @translating(translate)
+    @translated()
     def ready() -> str | None:
         snapshot = client.get_snapshot(name)
         if snapshot.status not in ("building", "ready"):

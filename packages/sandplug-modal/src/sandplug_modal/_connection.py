@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import math
-import os
 import time
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from sandplug import Endpoint, ProviderError, SandboxGoneError
-from sandplug.provider import Connection, Limits, Reply, Request, read_up_to, wait_until
+from sandplug.provider import Connection, Limits, PerProcess, Reply, Request, read_up_to, wait_until
 
 from ._client import translated
 from ._snapshots import Snapshots
@@ -23,13 +22,19 @@ if TYPE_CHECKING:
 class ModalConnection(Connection):
     # The SDK allows 65,536 characters for all arguments, and sends stdin as one message.
     limits = Limits(command_bytes=65_500, reply_bytes=16 * 2**20, stdin_bytes=2**20, exact=True)
-    native: modal.Sandbox
 
-    def __init__(self, sandbox: modal.Sandbox, snapshots: Snapshots) -> None:
+    def __init__(
+        self, sandbox: modal.Sandbox, client: PerProcess[modal.Client], environment: str | None
+    ) -> None:
         self.id = sandbox.object_id
-        self.native = sandbox
-        self._snapshots = snapshots
-        self._pid = os.getpid()
+        self._client = client
+        self._environment = environment
+        self._sandbox = PerProcess(lambda: type(sandbox).from_id(self.id, client.get()))
+        self._sandbox.put(sandbox)
+
+    @property
+    def native(self) -> modal.Sandbox:
+        return self._sandbox.get()
 
     def run(self, request: Request) -> Reply:
         from modal.stream_type import StreamType
@@ -60,7 +65,7 @@ class ModalConnection(Connection):
 
     def snapshot(self) -> str:
         with self._calling():
-            return self._snapshots.save(self.native)
+            return Snapshots(self._client.get(), self._environment).save(self.native)
 
     def endpoint(self, port: int) -> Endpoint:
         """A tunnel would be open to anyone, and would have to be declared at creation."""
@@ -68,25 +73,20 @@ class ModalConnection(Connection):
             access = self.native.create_connect_token(port=port)
         return Endpoint(access.url, {"Authorization": f"Bearer {access.token}"})
 
-    @translated()
     def destroy(self) -> None:
-        self._refuse_fork()
-        self.native.terminate()
+        with contextlib.suppress(SandboxGoneError), self._calling():
+            self.native.terminate()
 
     @translated()
     def close(self) -> None:
-        if self._pid == os.getpid():
-            self.native.detach()
+        if sandbox := self._sandbox.take():
+            sandbox.detach()
 
     @translated()
     def check_alive(self) -> None:
         if (code := self.native.poll()) is not None:
             why = "reached its ttl or idle_timeout" if code == 124 else "has ended"
             raise SandboxGoneError(f"Modal sandbox {self.id} {why}.")
-
-    def _refuse_fork(self) -> None:
-        if self._pid != os.getpid():
-            raise ProviderError("Modal's connections do not survive a fork. Attach with sb.uri.")
 
     @contextlib.contextmanager
     def _calling(self) -> Iterator[None]:
@@ -95,7 +95,6 @@ class ModalConnection(Connection):
         The SDK says "not found" of one that is merely starting or unreachable, and its file calls
         turn every other failure of the service into one "unexpected error".
         """
-        self._refuse_fork()
         try:
             with translated():
                 yield

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 from sandplug import ConfigError, ProviderError, SandboxGoneError, SandboxInfo, SnapshotInfo
-from sandplug.provider import MARK_LABEL, Capabilities, Launch, Provider, split_hosts
+from sandplug.provider import MARK_LABEL, Capabilities, Launch, PerProcess, Provider, split_hosts
 
 from ._client import CREDENTIALS, OTHER_CREDENTIALS, connect, translated
 from ._connection import ModalConnection
@@ -40,6 +40,7 @@ class ModalProvider(Provider[ModalOptions]):
     def __init__(self, options: ModalOptions) -> None:
         super().__init__(options)
         self._allowed = split_hosts(options.network)
+        self._client = PerProcess(lambda: connect(options))
         self._found_app: modal.App | None = None
 
     @translated()
@@ -63,23 +64,23 @@ class ModalProvider(Provider[ModalOptions]):
                 memory=(memory, memory) if memory else None,
                 gpu=options.gpu,
                 region=options.region,
-                client=self._client,
+                client=self._client.get(),
                 **self._network(),
             )
         except (modal.exception.NotFoundError, modal.exception.ConflictError) as error:
             raise ProviderError(f"Modal could not start the sandbox: {error}") from error
-        return ModalConnection(sandbox, self._snapshots)
+        return ModalConnection(sandbox, self._client, self.options.environment)
 
     @translated()
     def attach(self, sandbox_id: str) -> ModalConnection:
         import modal
 
-        client = self._client
+        client = self._client.get()
         try:
             sandbox = modal.Sandbox.from_id(sandbox_id, client)  # This sends nothing.
         except modal.exception.InvalidError as error:
             raise SandboxGoneError(f"Modal has no sandbox {sandbox_id!r}.") from error
-        connection = ModalConnection(sandbox, self._snapshots)
+        connection = ModalConnection(sandbox, self._client, self.options.environment)
         connection.check_alive()
         return connection
 
@@ -87,7 +88,9 @@ class ModalProvider(Provider[ModalOptions]):
     def list(self, labels: Mapping[str, str]) -> Iterable[SandboxInfo]:
         import modal
 
-        found = modal.Sandbox.list(app_id=self._app.app_id, tags=dict(labels), client=self._client)
+        found = modal.Sandbox.list(
+            app_id=self._app.app_id, tags=dict(labels), client=self._client.get()
+        )
         with ThreadPoolExecutor(16) as pool:  # Each takes two requests of its own.
             return [info for info in pool.map(_describe, found) if info]
 
@@ -104,19 +107,15 @@ class ModalProvider(Provider[ModalOptions]):
         from modal.config import config
 
         yield True, f"modal {modal.__version__}"
-        paired = self.options.token_id or (config["token_id"] and config["token_secret"])
-        if paired or any(config[name] for name in OTHER_CREDENTIALS):
+        paired = all((config[name] or "").strip() for name in ("token_id", "token_secret"))
+        if self.options.token_id or paired or any(map(config.get, OTHER_CREDENTIALS)):
             yield True, "Credentials are set."
         else:
             yield False, f"No credentials. Set {CREDENTIALS}."
 
     @property
-    def _client(self) -> modal.Client:
-        return connect(self.options)
-
-    @property
     def _snapshots(self) -> Snapshots:
-        return Snapshots(self._client, self.options.environment)
+        return Snapshots(self._client.get(), self.options.environment)
 
     @property
     def _app(self) -> modal.App:
@@ -127,7 +126,7 @@ class ModalProvider(Provider[ModalOptions]):
                 self.options.app,
                 create_if_missing=True,
                 environment_name=self.options.environment,
-                client=self._client,
+                client=self._client.get(),
             )
         except modal.exception.NotFoundError as error:
             raise ConfigError(f"Check the Modal environment: {error}") from error
@@ -142,15 +141,15 @@ class ModalProvider(Provider[ModalOptions]):
         name, snapshot = self.options.image, self.options.snapshot
         if snapshot:
             try:
-                return modal.Image.from_id(snapshot, self._client).build(self._app)
+                return modal.Image.from_id(snapshot, self._client.get()).build(self._app)
             except modal.exception.NotFoundError as error:
                 raise ConfigError(f"Modal has no snapshot {snapshot!r}.") from error
         if not name:
             return modal.Image.debian_slim()
-        is_id = name.startswith("im-") and name[3:].isalnum()
-        image = (
-            modal.Image.from_id(name, self._client) if is_id else modal.Image.from_registry(name)
-        )
+        if name.startswith("im-") and name[3:].isalnum():
+            image = modal.Image.from_id(name, self._client.get())
+        else:
+            image = modal.Image.from_registry(name)
         return image.entrypoint([])  # Our command replaces CMD, but an ENTRYPOINT would stay.
 
     def _network(self) -> dict[str, Any]:

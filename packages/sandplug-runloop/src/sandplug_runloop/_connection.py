@@ -13,17 +13,18 @@ from sandplug.provider import (
     Capabilities,
     Connection,
     Limits,
+    PerProcess,
     Reply,
     Request,
     read_up_to,
-    translating,
     wait_until,
 )
 
-from ._errors import translate
+from ._errors import translated
 
 if TYPE_CHECKING:
     from runloop_api_client import Runloop
+    from runloop_api_client.resources import DevboxesResource
     from runloop_api_client.types import DevboxAsyncExecutionDetailView as Execution
     from runloop_api_client.types import DevboxView
 
@@ -39,13 +40,14 @@ _IN_ONE_LINE = "(\n{}\n) 2>&1 | tr '\\n' '~'"
 class Devbox(Connection):
     limits = Limits(command_bytes=120_000)
 
-    def __init__(self, client: Runloop, view: DevboxView, capabilities: Capabilities) -> None:
+    def __init__(
+        self, client: PerProcess[Runloop], view: DevboxView, capabilities: Capabilities
+    ) -> None:
         self.id = view.id
         self.native = _living(view)
         self.paused = view.status in ASLEEP
         self._capabilities = capabilities
         self._client = client
-        self._api = client.devboxes
 
     def run(self, request: Request) -> Reply:
         deadline = time.monotonic() + request.timeout
@@ -57,7 +59,7 @@ class Devbox(Connection):
                 timeout=_hold(deadline) + self.limits.latency_seconds,
             )
         try:
-            with translating(translate):
+            with translated():
                 output = self._output(self._finished(execution, deadline), request.timeout)
         except SandboxError as error:  # It has started, so this must not pass for a refusal.
             raise ProviderError(str(error), retryable=True) from error
@@ -74,7 +76,7 @@ class Devbox(Connection):
 
     def destroy(self) -> None:
         # A refusal is fine if the devbox has ended already, which `_explained` finds out.
-        with contextlib.suppress(SandboxGoneError), self._explained():
+        with contextlib.suppress(SandboxGoneError), self._explained(needs_waking=False):
             self._api.shutdown(self.id, force="true")
 
     def prepare(self) -> Capabilities:
@@ -95,7 +97,7 @@ class Devbox(Connection):
         with self._explained():
             snapshot_id = self._api.snapshot_disk_async(self.id, metadata=SNAPSHOT_METADATA).id
 
-        @translating(translate)
+        @translated()
         def saved() -> bool:
             progress = self._api.disk_snapshots.query_status(snapshot_id)
             if progress.status in ("error", "deleted"):
@@ -112,18 +114,23 @@ class Devbox(Connection):
             tunnel = self._look().tunnel or self._api.enable_tunnel(
                 self.id, auth_mode="authenticated"
             )
-        domain = self._client.base_url.host.removeprefix("api.")
+        domain = self._client.get().base_url.host.removeprefix("api.")
         form = os.environ.get("SANDPLUG_RUNLOOP_TUNNEL_URL", "https://{port}-{key}.tunnel.{domain}")
         url = form.format(port=port, key=tunnel.tunnel_key, domain=domain)
         if not tunnel.auth_token:
             return Endpoint(url)
         return Endpoint(url, {"X-Runloop-Tunnel-Authorization": f"Bearer {tunnel.auth_token}"})
 
+    @property
+    def _api(self) -> DevboxesResource:
+        return self._client.get().devboxes
+
     def _finished(self, execution: Execution, deadline: float) -> Execution:
         """Runloop has no deadline for a command, and the SDK's wait ends at 120 s with no kill."""
         from runloop_api_client import APIStatusError
 
-        execution_id = execution.execution_id
+        if not (execution_id := execution.execution_id):
+            raise ProviderError("Runloop's reply names no command.", retryable=True)
         while execution.status != "completed":
             if time.monotonic() >= deadline:
                 self._api.executions.kill(execution_id, devbox_id=self.id, kill_process_group=True)
@@ -159,7 +166,7 @@ class Devbox(Connection):
             status = self._look().status
             if change and status == start:
                 try:
-                    with translating(translate):
+                    with translated():
                         change(self.id)
                 except ProviderError:
                     if self._look().status == start:  # Or else someone was quicker.
@@ -168,26 +175,26 @@ class Devbox(Connection):
 
         wait_until(reached, seconds=_CHANGE_SECONDS, what=f"devbox {self.id} to be {goal}")
 
-    @translating(translate)
+    @translated()
     def _look(self) -> DevboxView:
         self.native = view = _living(self._api.retrieve(self.id))
         return view
 
     @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _explained(self, *, needs_waking: bool = True) -> Iterator[None]:
         """A refusal does not say whether the devbox has ended, is asleep or is yet to start."""
         try:
-            with translating(translate):
+            with translated():
                 yield
         except (ProviderError, SandboxGoneError) as error:
             if isinstance(error, ProviderError) and error.retryable:
                 raise
             status = self._look().status
-            if status in ASLEEP:
+            if needs_waking and status in ASLEEP:
                 raise ProviderError(f"Devbox {self.id} is paused: call resume().") from error
-            # A conflict is a race with another change, or with the end of the boot.
-            conflict = getattr(error.__cause__, "status_code", None) == 409
-            raise ProviderError(str(error), retryable=conflict or status != "running") from error
+            # A devbox that exists can give these in a race with a change, or with its boot.
+            raced = getattr(error.__cause__, "status_code", None) in (404, 409)
+            raise ProviderError(str(error), retryable=raced or status != "running") from error
 
 
 def _hold(deadline: float) -> int:
@@ -195,6 +202,8 @@ def _hold(deadline: float) -> int:
 
 
 def _living(view: DevboxView) -> DevboxView:
+    if not view.id:
+        raise ProviderError("Runloop's reply names no devbox.", retryable=True)
     if view.status in ("shutdown", "failure"):
         reason = view.failure_reason or view.shutdown_reason or view.status
         raise SandboxGoneError(f"Devbox {view.id} has ended ({reason}).")

@@ -22,14 +22,14 @@ from sandplug.provider import (
     MARK_LABEL,
     Capabilities,
     Launch,
+    PerProcess,
     Provider,
     first_secret,
-    translating,
     wait_until,
 )
 
 from ._connection import ASLEEP, SNAPSHOT_METADATA, Devbox
-from ._errors import CREDENTIALS, translate
+from ._errors import CREDENTIALS, translated
 from ._options import RunloopOptions
 
 if TYPE_CHECKING:
@@ -60,9 +60,10 @@ class RunloopProvider(Provider[RunloopOptions]):
         super().__init__(options)
         self.capabilities = dataclasses.replace(self.capabilities, expiry=options.expiry)
         self._key = options.api_key or os.environ.get("RUNLOOP_API_KEY", "").strip()
+        self._url = options.base_url or os.environ.get("RUNLOOP_BASE_URL")
+        self._client = PerProcess(self._connect)
 
-    @functools.cached_property
-    def _client(self) -> Runloop:
+    def _connect(self) -> Runloop:
         if not (key := first_secret(self._key, credentials=CREDENTIALS)):
             raise AuthError(f"Runloop's API key is missing. Set {CREDENTIALS}.")
         import httpx
@@ -71,35 +72,27 @@ class RunloopProvider(Provider[RunloopOptions]):
         # One pool that grows with the calls in flight, in place of the SDK's 26 capped ones.
         pool = DefaultHttpxClient(http2=False, limits=httpx.Limits(max_connections=None))
         # The SDK would send a create again. The core retries what is safe to repeat.
-        return Runloop(
-            bearer_token=key, base_url=self.options.base_url, max_retries=0, http_client=pool
-        )
+        return Runloop(bearer_token=key, base_url=self._url, max_retries=0, http_client=pool)
 
-    @translating(translate)
+    @translated()
     def create(self, launch: Launch) -> Devbox:
-        options, request = self.options, self._source()
-        request["launch_parameters"] = options.launch_parameters()
-        if options.network not in (None, True):
-            request["launch_parameters"]["network_policy_id"] = self._policy()
-        if options.secrets:
-            request["secrets"] = options.secrets
-        if options.public_ports:
-            request["tunnel"] = {"auth_mode": "open"}
         try:
-            with translating(translate):
-                view = self._client.devboxes.create(metadata=dict(launch.labels), **request)
+            with translated():
+                devboxes = self._client.get().devboxes
+                view = devboxes.create(metadata=dict(launch.labels), **self._create_arguments())
         except SandboxGoneError as error:
-            raise ConfigError(f"A snapshot, blueprint or secret is missing. {error}") from error
+            raise ConfigError(f"Check the snapshot, blueprint, secrets and URL. {error}") from error
         return Devbox(self._client, view, self.capabilities)
 
-    @translating(translate)
+    @translated()
     def attach(self, sandbox_id: str) -> Devbox:
-        return Devbox(self._client, self._client.devboxes.retrieve(sandbox_id), self.capabilities)
+        view = self._client.get().devboxes.retrieve(sandbox_id)
+        return Devbox(self._client, view, self.capabilities)
 
-    @translating(translate)
+    @translated()
     def list(self, labels: Mapping[str, str]) -> Iterable[SandboxInfo]:
         # Without a status, the listing holds every devbox that the account has ever had.
-        pages = functools.partial(self._client.devboxes.list, limit=_PAGE)
+        pages = functools.partial(self._client.get().devboxes.list, limit=_PAGE)
         found = {
             view.id: _info(view)
             for status in _LIVING.split()
@@ -107,36 +100,47 @@ class RunloopProvider(Provider[RunloopOptions]):
         }
         return found.values()
 
-    @translating(translate)
+    @translated()
     def list_snapshots(self) -> Iterable[SnapshotInfo]:
         return [
             SnapshotInfo(view.id, view.create_time_ms / 1000)
-            for view in self._client.devboxes.list_disk_snapshots(limit=_PAGE)
+            for view in self._client.get().devboxes.list_disk_snapshots(limit=_PAGE)
             if SNAPSHOT_METADATA.items() <= (view.metadata or {}).items()
         ]
 
     def delete_snapshot(self, snapshot_id: str) -> None:
         """One that sandplug did not take is left alone."""
         if snapshot_id in [info.id for info in self.list_snapshots()]:
-            with contextlib.suppress(SandboxGoneError), translating(translate):
-                self._client.devboxes.delete_disk_snapshot(snapshot_id)
+            with contextlib.suppress(SandboxGoneError), translated():
+                self._client.get().devboxes.delete_disk_snapshot(snapshot_id)
 
     def diagnose(self) -> Iterable[tuple[bool, str]]:
         yield bool(self._key), "An API key is set." if self._key else f"Set {CREDENTIALS}."
 
     def close(self) -> None:
-        if client := self.__dict__.pop("_client", None):
+        if client := self._client.take():
             client.close()
 
-    def _source(self) -> dict[str, Any]:
-        options = self.options
+    def _create_arguments(self) -> dict[str, Any]:
+        options, launch = self.options, self.options.launch_parameters()
+        arguments: dict[str, Any] = {"launch_parameters": launch}
         if blueprint := self._blueprint(options.image) if options.image else options.blueprint:
-            return {"blueprint_id" if blueprint.startswith("bpt_") else "blueprint_name": blueprint}
-        return {"snapshot_id": options.snapshot} if options.snapshot else {}
+            key = "blueprint_id" if blueprint.startswith("bpt_") else "blueprint_name"
+            arguments[key] = blueprint
+        if options.snapshot:
+            arguments["snapshot_id"] = options.snapshot
+        if options.network not in (None, True):
+            launch["network_policy_id"] = self._policy()
+        if options.secrets:
+            arguments["secrets"] = options.secrets
+        if options.public_ports:
+            arguments["tunnel"] = {"auth_mode": "open"}
+        return arguments
 
     def _blueprint(self, image: str) -> str:
         """The id of the image's blueprint, which is built on first use."""
-        blueprints, architecture = self._client.blueprints, self.options.architecture or "x86_64"
+        blueprints = self._client.get().blueprints
+        architecture = self.options.architecture or "x86_64"
         name = _name_for(image, architecture)
         known = (
             view
@@ -147,7 +151,7 @@ class RunloopProvider(Provider[RunloopOptions]):
             name=name, dockerfile=f"FROM {image}", launch_parameters={"architecture": architecture}
         )
 
-        @translating(translate)
+        @translated()
         def built() -> bool:
             status = blueprints.retrieve(blueprint.id).status
             if status == "failed":
@@ -159,7 +163,7 @@ class RunloopProvider(Provider[RunloopOptions]):
 
     def _policy(self) -> str:
         """Devboxes with the same rules share a policy: one that expires cannot delete its own."""
-        policies, egress = self._client.network_policies, self.options.egress()
+        policies, egress = self._client.get().network_policies, self.options.egress()
         name = _name_for(egress)
         for policy in policies.list(name=name):
             # Someone may have edited it since.

@@ -29,6 +29,7 @@ from ._provider.connection import (
     SupportsSnapshot,
     SupportsTransfer,
 )
+from ._provider.forking import PerProcess
 from ._provider.options import Options, split_hosts
 from ._provider.translation import error_for_status, translating
 from ._provider.transport import first_secret, read_up_to
@@ -47,6 +48,7 @@ __all__ = [
     "Launch",
     "Limits",
     "Options",
+    "PerProcess",
     "Provider",
     "Reply",
     "Request",
