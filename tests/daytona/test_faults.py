@@ -32,10 +32,6 @@ class TestDaytonaFaults(CloudFaults):
             assert emulator.faults.count(self.create_route) == 2
             assert len(billed()) == 1
 
-    def test_an_unreadable_reply_is_asked_for_again(self, emulator, shared):
-        emulator.faults.add(Fault(self.command_route, status=200, after=True))
-        assert shared.execute("echo x >> unread; cat unread").output == "x\n"
-
     def test_a_slow_start_is_waited_for(self, emulator, monkeypatch):
         monkeypatch.setattr(emulator, "boot_seconds", 1)
         with create_sandbox("daytona") as sandbox:

@@ -1,11 +1,7 @@
 import asyncio
-import os
-import subprocess
-import sys
 import time
 import traceback
 
-import httpx
 import pytest
 
 import sandplug
@@ -18,7 +14,8 @@ from sandplug import (
     create_sandbox,
     open_sandbox,
 )
-from tests.support.cloud_faults import wait_until
+
+pytestmark = pytest.mark.usefixtures("nothing_left")
 
 
 def record_of(emulator, spec):
@@ -40,8 +37,8 @@ def test_options_reach_the_service(emulator):
     }
 
 
-def test_no_default_of_the_project_can_shorten_a_sandboxs_life(emulator, sandbox):
-    policy = emulator.machines.get(sandbox.id).data["body"]["lifecycle_policy"]
+def test_no_default_of_the_project_can_shorten_a_sandboxs_life(emulator, shared):
+    policy = emulator.machines.get(shared.id).data["body"]["lifecycle_policy"]
     assert policy == {"timeout_seconds": 3600, "on_timeout": "delete", "idle_expiry_seconds": -1}
 
 
@@ -62,7 +59,7 @@ def test_a_registry_image_is_pulled(emulator, reference):
     assert record_of(emulator, f"daytona?image={reference}")["image"]["source"]["ref"] == reference
 
 
-def test_a_registered_image_is_used_and_never_deleted(emulator, sandbox):
+def test_a_registered_image_is_used_and_never_deleted(emulator, shared):
     import daytona
 
     with daytona.Daytona() as client:
@@ -88,32 +85,13 @@ def test_a_gpu_sandbox_cannot_pause(emulator):
         ("idle_timeout=30s", "60"),
         ("gpu=h100", "needs an image"),
         ("gpu=h100&image=a&persistent=on", "cannot be persistent"),
-        ("image=a&snapshot=img_1", "image or snapshot"),
-        ("network=example.com:443", "port"),
         ("snapshot=img_none", "img_none"),
         ("image=registry.invalid/none:1", "registry.invalid/none:1"),
     ],
 )
-def test_bad_options_are_explained(emulator, query, words):
-    before = emulator.machines.living()
+def test_bad_options_are_explained(query, words):
     with pytest.raises(ConfigError, match=words):
         open_sandbox(f"daytona?{query}")
-    assert emulator.machines.living() == before
-
-
-def test_a_key_may_be_a_keyword_and_stays_out_of_the_uri(emulator, monkeypatch):
-    key = os.environ["DAYTONA_API_KEY"]
-    monkeypatch.delenv("DAYTONA_API_KEY")
-    for given in (key, key + "\n"):
-        with create_sandbox("daytona", api_key=given) as sandbox:
-            assert sandbox.uri == f"daytona://{sandbox.id}"
-
-
-@pytest.mark.parametrize("secret", ["hush\nhush", "hushé"])
-def test_a_malformed_keyword_is_never_shown(emulator, secret):
-    with pytest.raises(AuthError, match="malformed.*api_key") as caught:
-        open_sandbox("daytona", api_key=secret)
-    assert "hush" not in "".join(traceback.format_exception(caught.value))
 
 
 def test_credentials_at_odds_are_named(emulator, monkeypatch):
@@ -156,65 +134,41 @@ def test_abilities_report_a_deleted_sandbox(emulator):
             sandbox.extend(60)
 
 
-@pytest.mark.parametrize("variable", ["DAYTONA_API_KEY", "DAYTONA_JWT_TOKEN"])
 @pytest.mark.parametrize("secret", ["hush\nhush", "hushé"])
-def test_a_malformed_secret_is_never_shown(emulator, monkeypatch, variable, secret):
-    monkeypatch.setenv(variable, secret)
+def test_a_malformed_jwt_is_never_shown(monkeypatch, secret):
+    monkeypatch.setenv("DAYTONA_JWT_TOKEN", secret)
     with pytest.raises(sandplug.AuthError) as caught:
         open_sandbox("daytona")
     assert "hush" not in "".join(traceback.format_exception(caught.value))
 
 
-def test_requests_for_each_operation(emulator, sandbox):
-    for operation in (
-        lambda: sandbox.execute("echo hi"),
-        lambda: sandbox.write("note", "hi"),
-        lambda: sandbox.read("note"),
-    ):
-        emulator.faults.clear()
-        operation()
-        assert len(emulator.faults.requests) == 1
-
-
 @pytest.mark.slow
-def test_a_command_may_outlast_the_services_hold(emulator, sandbox):
+def test_a_command_may_outlast_the_services_hold(emulator, shared):
     emulator.faults.clear()
-    assert sandbox.execute("sleep 35; echo done").output == "done\n"
+    assert shared.execute("sleep 35; echo done").output == "done\n"
     assert len(emulator.faults.requests) == 3
 
 
-def test_output_beyond_the_services_log_is_whole(sandbox):
+def test_output_beyond_the_services_log_is_whole(shared):
     command = "head -c 3000000 /dev/zero | tr '\\0' '\\377'"
-    assert len(sandbox.native.exec(command).stdout) < 3_000_000
-    assert sandbox.run(command).stdout == b"\xff" * 3_000_000
+    assert len(shared.native.exec(command).stdout) < 3_000_000
+    assert shared.run(command).stdout == b"\xff" * 3_000_000
 
 
-def test_an_endpoint_needs_its_token(sandbox):
-    sandbox.write("www/index.html", "hello")
-    server = sandbox.spawn("python3 -m http.server -d www 8123")
-    endpoint = sandbox.endpoint(8123)
-    wait_until(lambda: sandbox.execute("echo >/dev/tcp/127.0.0.1/8123").exit_code == 0)
-    assert httpx.get(endpoint.url, headers=endpoint.headers).text == "hello"
-    assert httpx.get(endpoint.url).status_code == 401
-    assert endpoint.expires > time.time()
+def test_a_preview_link_expires_and_some_ports_are_reserved(shared):
+    assert shared.endpoint(8123).expires > time.time()
     with pytest.raises(ProviderError, match="2280"):
-        sandbox.endpoint(2280)
-    server.kill()
+        shared.endpoint(2280)
 
 
-def test_the_sdks_own_streams_work(sandbox):
-    process = sandbox.native.process.start("cat; exit 3", stdin="open")
+def test_the_sdks_own_streams_work(shared):
+    process = shared.native.process.start("cat; exit 3", stdin="open")
     process.write_stdin(b"hello")
     process.close_stdin()
     *logs, state, _ = process.stream_logs()
     assert "".join(event.frame.data for event in logs) == "hello"
     assert state.result.exit_code == 3
 
-    process = sandbox.native.process.start("sleep 600")
+    process = shared.native.process.start("sleep 600")
     process.kill()
     assert process.wait().reason == "signaled"
-
-
-def test_the_sdk_is_imported_only_on_use():
-    program = "import sys, sandplug_daytona; assert 'daytona' not in sys.modules"
-    subprocess.run([sys.executable, "-c", program], check=True)

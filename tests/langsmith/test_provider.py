@@ -1,18 +1,15 @@
 """What is particular to LangSmith. Where a trap is tested, the bare SDK first falls into it."""
 
 import json
-import random
 import subprocess
 import sys
 import time
 
-import httpx2
 import pytest
 from langsmith.sandbox import ResourceNotFoundError
 
 import sandplug
 from sandplug import (
-    AuthError,
     ConfigError,
     ProviderError,
     SandboxGoneError,
@@ -22,22 +19,9 @@ from sandplug import (
 from sandplug.provider import Launch, Request
 from sandplug.testing.emulation import Fault
 from sandplug_langsmith._provider import LangSmithProvider
-from tests.support.cloud_faults import wait_until
 
 GIB = 2**30
-
-
-@pytest.fixture(scope="module")
-def shared(emulator):
-    with create_sandbox("langsmith") as sandbox:
-        yield sandbox
-
-
-@pytest.fixture(autouse=True)
-def nothing_left(emulator, shared):
-    emulator.faults.clear()
-    yield
-    assert [machine.id for machine in emulator.machines.living()] == [shared.id]
+pytestmark = pytest.mark.usefixtures("nothing_left")
 
 
 @pytest.fixture
@@ -49,11 +33,6 @@ def provider(emulator):
 
 def state_of(sandbox):
     return {info.id: info.state for info in sandplug.list_sandboxes("langsmith")}.get(sandbox.id)
-
-
-def test_importing_it_leaves_the_sdk_alone():
-    program = "import sys, sandplug_langsmith; sys.exit('langsmith' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 
 def test_a_command_takes_one_request_and_keeps_its_bytes(emulator, shared):
@@ -124,14 +103,6 @@ def test_a_vanished_sandbox_is_not_a_missing_file(emulator, provider):
                 call()
 
 
-def test_large_files_go_through_the_file_api(emulator, shared):
-    data = random.Random(0).randbytes(9 * 2**20)
-    lost = [emulator.faults.add(Fault(name, after=True)) for name in ("/upload", "/download")]
-    shared.write("large", data)
-    assert shared.read_bytes("large") == data
-    assert [fault.times for fault in lost] == [0, 0]
-
-
 @pytest.mark.parametrize("data", [b"", b"\xff\0", b"longer than the limit"])
 def test_a_download_stops_at_its_limit(provider, shared, data):
     connection = provider.attach(shared.id)
@@ -168,24 +139,17 @@ def test_options_reach_the_service(emulator, query, expected):
     ("query", "cause"),
     [
         ("ttl=59", "ttl.*60"),
-        ("image=a&snapshot=b", "only one"),
         ("memory=65g", "64GiB"),
         ("cpu=33", "cpu=32"),
         ("retention=0", "retention"),
         ("gpu=T4", "gpu"),
         ("idle_timeout=5m", "cannot honour idle_timeout"),
-        ("image=a%0A", "white space"),
     ],
 )
 def test_what_langsmith_lacks_is_refused_without_a_request(emulator, query, cause):
     with pytest.raises(ConfigError, match=cause):
         open_sandbox(f"langsmith?{query}")
     assert not emulator.faults.requests
-
-
-def test_a_missing_snapshot_is_named():
-    with pytest.raises(ConfigError, match="absent"):
-        open_sandbox("langsmith?snapshot=absent")
 
 
 def test_an_idle_sandbox_stops_and_a_command_wakes_it(emulator):
@@ -238,24 +202,11 @@ def test_a_sandbox_that_fails_to_boot_is_deleted(emulator, monkeypatch):
     assert emulator.faults.count("^DELETE ") == 1
 
 
-def test_a_pause_keeps_files_and_settings_despite_lost_replies(emulator):
-    with create_sandbox("langsmith?env.A=1") as sandbox:
-        sandbox.write("note", "kept")
-        routes = ("boxes/.*/stop$", "boxes/.*/start$")
-        lost = [emulator.faults.add(Fault(route, after=True)) for route in routes]
-        sandbox.pause()
-        sandbox.pause()
-        assert state_of(sandbox) == "paused"
-        with create_sandbox(sandbox.uri) as again:
-            assert again.execute("cat note; echo $A").output == "kept1\n"
-        assert [fault.times for fault in lost] == [0, 0]
-        sandbox.pause()
-
-
 def test_a_snapshot_survives_a_lost_reply_and_others_are_left_alone(emulator, shared):
     foreign = next(iter(emulator.snapshots.views))
     sandplug.delete_snapshot("langsmith", foreign)
     assert foreign in emulator.snapshots.views
+    shared.native.capture_snapshot("not-a-sandplug-snapshot-of-ours")
     fault = emulator.faults.add(Fault("/snapshot$", after=True))
     snapshot = shared.snapshot()
     assert fault.times == 0
@@ -275,14 +226,9 @@ def test_a_pause_and_an_endpoint_get_past_failures(emulator):
         assert state_of(sandbox) == "paused"
 
 
-def test_a_port_needs_its_token(shared):
-    shared.write("page", "hello")
-    shared.spawn("busybox httpd -f -p 8000")
-    endpoint = shared.endpoint(8000)
-    url = endpoint.url + "/page"
-    wait_until(lambda: httpx2.get(url, headers=endpoint.headers).text == "hello")
-    assert httpx2.get(url).status_code == 401
-    assert time.time() < endpoint.expires <= time.time() + 3600
+def test_a_ports_token_lasts_an_hour(shared):
+    expires = shared.endpoint(8000).expires
+    assert time.time() < expires <= time.time() + 3600
 
 
 @pytest.mark.parametrize("suffix", ["/", "/api/v1", "/api/v2/sandboxes"])
@@ -294,8 +240,6 @@ def test_an_endpoint_may_have_the_suffixes_that_people_use(emulator, shared, suf
 @pytest.mark.parametrize("variable", ["LANGSMITH_SANDBOX_API_KEY", "LANGCHAIN_API_KEY"])
 def test_the_key_may_have_its_other_names(emulator, shared, monkeypatch, variable):
     monkeypatch.delenv("LANGSMITH_API_KEY")
-    findings = LangSmithProvider(LangSmithProvider.options_model()).diagnose()
-    assert [(works, "LANGSMITH_API_KEY" in text) for works, text in findings] == [(False, True)]
     monkeypatch.setenv(variable, emulator.variables()["LANGSMITH_API_KEY"])
     open_sandbox(shared.uri).close()
 
@@ -325,10 +269,3 @@ def test_a_malformed_secret_in_a_login_profile_is_not_shown(emulator, tmp_path, 
     printed = subprocess.run(command, env=env, capture_output=True, text=True).stderr
     assert "AuthError: A key or token is malformed" in printed
     assert "hush" not in printed
-
-
-@pytest.mark.parametrize("key", ["top\nsecret", "topsécret"])
-def test_a_malformed_key_is_not_shown(key):
-    with pytest.raises(AuthError, match="malformed") as caught:
-        open_sandbox("langsmith", api_key=key)
-    assert "top" not in str(caught.value)

@@ -1,16 +1,10 @@
 import pytest
 
-from sandplug import create_sandbox
 from sandplug_modal.emulator import ModalEmulator
+from tests.support.emulated import nothing_left, shared  # noqa: F401
 
 
 @pytest.fixture(scope="module")
 def emulator():
     with ModalEmulator() as emulator, emulator.activated():
         yield emulator
-
-
-@pytest.fixture(scope="module")
-def sandbox(emulator):
-    with create_sandbox("modal") as sandbox:
-        yield sandbox

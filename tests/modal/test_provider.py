@@ -1,15 +1,14 @@
 import os
-import subprocess
-import sys
 import time
 import traceback
 
-import httpx
 import pytest
 
 import sandplug
 from sandplug import ConfigError, ProviderError, SandboxGoneError, create_sandbox, open_sandbox
 from tests.support.cloud_faults import wait_until
+
+pytestmark = pytest.mark.usefixtures("nothing_left")
 
 
 def definition_of(emulator, spec):
@@ -56,21 +55,16 @@ def test_a_gpu_sandbox_works_on_the_older_backend(emulator):
     ("query", "error", "words"),
     [
         ("ttl=25h", ConfigError, "24h"),
-        ("image=a&snapshot=im-1", ConfigError, "image or snapshot"),
         ("ports=80&network=off", ConfigError, "network is off"),
         ("token_id=ak-1", ConfigError, "go together"),
-        ("network=https://example.com/", ConfigError, "scheme"),
-        ("snapshot=im-none", ConfigError, "im-none"),
         ("environment=nowhere", ConfigError, "nowhere"),
         ("gpu=abacus", ProviderError, "ABACUS"),
         ("image=im-none", ProviderError, "im-none"),
     ],
 )
-def test_bad_options_are_explained(emulator, query, error, words):
-    before = emulator.machines.living()
+def test_bad_options_are_explained(query, error, words):
     with pytest.raises(error, match=words):
         open_sandbox(f"modal?{query}")
-    assert emulator.machines.living() == before
 
 
 @pytest.mark.parametrize("sandbox_id", ["nonsense", "sb-none", "sb-" + "a" * 22])
@@ -79,7 +73,7 @@ def test_an_unknown_id_is_gone(emulator, sandbox_id):
         open_sandbox(f"modal://{sandbox_id}")
 
 
-def test_apps_keep_sandboxes_apart_and_tokens_stay_out_of_the_uri(sandbox, monkeypatch):
+def test_apps_keep_sandboxes_apart_and_tokens_stay_out_of_the_uri(shared, monkeypatch):
     tokens = {name: os.environ[f"MODAL_{name.upper()}"] for name in ("token_id", "token_secret")}
     monkeypatch.delenv("MODAL_TOKEN_SECRET")
     with create_sandbox("modal?app=other", **tokens) as other:
@@ -97,10 +91,9 @@ def test_an_idle_sandbox_ends(emulator):
             sandbox.execute("true")
 
 
-@pytest.mark.parametrize("variable", ["MODAL_TOKEN_SECRET", "MODAL_ACCESS_TOKEN"])
 @pytest.mark.parametrize("secret", ["hush\nhush", "hushé"])
-def test_a_malformed_secret_is_never_shown(emulator, monkeypatch, variable, secret):
-    monkeypatch.setenv(variable, secret)
+def test_a_malformed_access_token_is_never_shown(monkeypatch, secret):
+    monkeypatch.setenv("MODAL_ACCESS_TOKEN", secret)
     with pytest.raises(sandplug.AuthError) as caught:
         open_sandbox("modal")
     assert "hush" not in "".join(traceback.format_exception(caught.value))
@@ -113,44 +106,18 @@ def test_a_token_that_the_sdk_reads_may_not_end_in_a_line_break(emulator, monkey
     assert "hush" not in "".join(traceback.format_exception(caught.value))
 
 
-def test_requests_for_each_operation(emulator, sandbox):
-    for operation in (
-        lambda: sandbox.execute("echo hi"),
-        lambda: sandbox.write("note", "hi"),
-        lambda: sandbox.read("note"),
-    ):
-        emulator.faults.clear()
-        operation()
-        assert list(emulator.faults.requests) == ["TaskExecStart", "TaskExecStdioRead"]
-
-
-def test_an_endpoint_needs_its_token(sandbox):
-    sandbox.write("www/index.html", "hello")
-    server = sandbox.spawn("python3 -m http.server -d www 8123")
-    endpoint = sandbox.endpoint(8123)
-    wait_until(lambda: sandbox.execute("echo >/dev/tcp/127.0.0.1/8123").exit_code == 0)
-    assert httpx.get(endpoint.url, headers=endpoint.headers).text == "hello"
-    assert httpx.get(endpoint.url).status_code == 401
-    server.kill()
-
-
-def test_only_our_snapshots_can_be_deleted(emulator, sandbox):
-    foreign = sandbox.native.snapshot_filesystem().object_id
+def test_only_our_snapshots_can_be_deleted(emulator, shared):
+    foreign = shared.native.snapshot_filesystem().object_id
     sandplug.delete_snapshot("modal", foreign)
     with create_sandbox("modal", image=foreign) as restored:
         assert restored.execute("true").exit_code == 0
 
 
-def test_the_sdks_own_file_calls_work(sandbox):
+def test_the_sdks_own_file_calls_work(shared):
     import modal
 
-    files = sandbox.native.filesystem
+    files = shared.native.filesystem
     files.write_bytes(b"\0\xff", "/tmp/new/file")
     assert files.read_bytes("/tmp/new/file") == b"\0\xff"
     with pytest.raises(modal.exception.SandboxFilesystemNotFoundError):
         files.read_bytes("/tmp/none")
-
-
-def test_the_sdk_is_imported_only_on_use():
-    program = "import sys, sandplug_modal; assert 'modal' not in sys.modules"
-    subprocess.run([sys.executable, "-c", program], check=True)

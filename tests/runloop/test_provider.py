@@ -1,8 +1,5 @@
 """What is particular to Runloop. Where a trap is tested, the bare SDK first falls into it."""
 
-import random
-import subprocess
-import sys
 import time
 
 import httpx
@@ -10,24 +7,13 @@ import pytest
 from runloop_api_client import Runloop
 
 import sandplug
-from sandplug import AuthError, ConfigError, ProviderError, create_sandbox, open_sandbox
+from sandplug import ConfigError, ProviderError, create_sandbox, open_sandbox
 from sandplug.provider import Request
 from sandplug.testing.emulation import Fault
 from sandplug_runloop._provider import RunloopProvider
 from tests.support.cloud_faults import wait_until
 
-
-@pytest.fixture(scope="module")
-def shared(emulator):
-    with create_sandbox("runloop") as sandbox:
-        yield sandbox
-
-
-@pytest.fixture(autouse=True)
-def nothing_left(emulator, shared):
-    emulator.faults.clear()
-    yield
-    assert [machine.id for machine in emulator.machines.living()] == [shared.id]
+pytestmark = pytest.mark.usefixtures("nothing_left")
 
 
 @pytest.fixture
@@ -41,11 +27,6 @@ def connection(shared):
     provider = RunloopProvider(RunloopProvider.options_model())
     yield provider.attach(shared.id)
     provider.close()
-
-
-def test_importing_it_leaves_the_sdk_alone():
-    program = "import sys, sandplug_runloop; sys.exit('runloop_api_client' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 
 
 def test_a_command_takes_one_request_however_many_lines_it_prints(emulator, shared, sdk):
@@ -102,14 +83,6 @@ def test_a_create_is_not_sent_again(emulator, sdk):
         assert emulator.faults.count(r"^POST /v1/devboxes$") == 1
 
 
-def test_large_files_go_through_the_file_api(emulator, shared):
-    data = random.Random(0).randbytes(5 * 2**20)
-    lost = [emulator.faults.add(Fault(name, after=True)) for name in ("upload_", "download_")]
-    shared.write("large", data)
-    assert shared.read_bytes("large") == data
-    assert [fault.times for fault in lost] == [0, 0]
-
-
 def test_a_missing_file_is_not_a_missing_devbox(connection):
     with pytest.raises(ProviderError, match="/absent"):
         connection.get_file("/absent", 10)
@@ -144,14 +117,11 @@ def test_options_reach_the_service(emulator, query, expected):
         ("idle_timeout=5m", "expiry=idle"),
         ("expiry=never", "lifetime"),
         ("idle_timeout=0", "idle_timeout"),
-        ("image=a&snapshot=b", "only one"),
-        ("image=a%0ARUN id", "image"),
+        ("blueprint=a&snapshot=b", "only one"),
         ("cpu=17", "cpu=16"),
         ("disk=65g", "disk=64GiB"),
         ("gpu=T4", "gpu"),
-        ("network=example.com:443", "example.com:443"),
         ("network=2001:db8::/32", "IPv6"),
-        ("network=example.com/path", "example.com/path"),
     ],
 )
 def test_what_runloop_lacks_is_refused_without_a_request(emulator, query, cause):
@@ -160,10 +130,9 @@ def test_what_runloop_lacks_is_refused_without_a_request(emulator, query, cause)
     assert not emulator.faults.requests
 
 
-@pytest.mark.parametrize("option", ["snapshot", "blueprint"])
-def test_a_missing_source_is_named(option):
+def test_a_missing_blueprint_is_named():
     with pytest.raises(ConfigError, match="absent"):
-        open_sandbox(f"runloop?{option}=absent")
+        open_sandbox("runloop?blueprint=absent")
 
 
 @pytest.mark.parametrize(("ttl", "seconds"), [("5m", 300), ("3d", 259200)])
@@ -217,22 +186,6 @@ def test_a_failed_boot_says_why(emulator, monkeypatch):
         open_sandbox("runloop")
 
 
-def test_a_pause_keeps_files_and_settings_despite_lost_replies(emulator):
-    with create_sandbox("runloop?env.A=1") as sandbox:
-        sandbox.write("note", "kept")
-        lost = [emulator.faults.add(Fault(name, after=True)) for name in ("/suspend$", "/resume$")]
-        sandbox.pause()
-        sandbox.pause()
-        states = {info.id: info.state for info in sandplug.list_sandboxes("runloop")}
-        assert states[sandbox.id] == "paused"
-        with pytest.raises(ProviderError, match=r"call resume\(\)"):
-            sandbox.execute("true")
-        with create_sandbox(sandbox.uri) as again:
-            assert again.execute("cat note; echo $A").output == "kept1\n"
-        assert [fault.times for fault in lost] == [0, 0]
-        sandbox.pause()
-
-
 def test_a_snapshot_survives_a_failed_poll_and_others_are_left_alone(emulator, shared, sdk):
     foreign = sdk.devboxes.snapshot_disk_async(shared.id).id
     sandplug.delete_snapshot("runloop", foreign)
@@ -270,17 +223,13 @@ def test_a_listing_gives_the_end_of_the_lifetime(shared):
     assert info.created < time.time() < info.expires == info.created + 3600
 
 
-def test_a_key_may_be_a_keyword_and_stays_out_of_the_uri(emulator, monkeypatch):
-    key = emulator.variables()["RUNLOOP_API_KEY"]
-    monkeypatch.delenv("RUNLOOP_API_KEY")
-    findings = RunloopProvider(RunloopProvider.options_model()).diagnose()
-    assert [(works, "RUNLOOP_API_KEY" in text) for works, text in findings] == [(False, True)]
-    with create_sandbox("runloop", api_key=key + "\n", base_url=emulator.url) as sandbox:
-        assert sandbox.uri == f"runloop://{sandbox.id}?base_url={emulator.url}"
+def test_the_base_url_goes_into_the_uri(emulator, shared):
+    with create_sandbox(shared.uri, base_url=emulator.url) as sandbox:
+        assert sandbox.uri == f"runloop://{shared.id}?base_url={emulator.url}"
 
 
-@pytest.mark.parametrize("key", ["top\nsecret", "topsécret"])
-def test_a_malformed_key_is_not_shown(key):
-    with pytest.raises(AuthError, match="malformed") as caught:
-        open_sandbox("runloop", api_key=key)
-    assert "top" not in str(caught.value)
+def test_a_command_on_a_paused_devbox_says_what_to_do():
+    with create_sandbox("runloop") as sandbox:
+        sandbox.pause()
+        with pytest.raises(ProviderError, match=r"call resume\(\)"):
+            sandbox.execute("true")

@@ -1,0 +1,1 @@
+from tests.support.emulated import nothing_left, shared  # noqa: F401
