@@ -128,6 +128,17 @@ def test_neither_a_finished_thread_nor_a_forked_child_takes_the_sandbox_with_it(
     assert output_of(source) == "alive"
 
 
+def test_the_callers_handling_of_signals_does_not_reach_the_sandbox(anyspec):
+    source = """
+        import signal
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        with create_sandbox(sys.argv[1]) as sb:
+            print(sb.execute("exit 3", timeout=60).exit_code)
+    """
+    assert output_of(source, anyspec) == "3"
+
+
 def test_a_kept_sandbox_survives_its_creators_terminal_and_holds_none_of_its_pipes():
     source = """
         import signal

@@ -19,12 +19,12 @@ ORDINARY_USER = 61234
 PROGRAM = """
 import json, os, sys
 import sandplug
-from sandplug._local import providers
+from sandplug._local import launching
 
 job = json.load(sys.stdin)
 sandplug.open_sandbox("host").close()  # Imports all that is needed, while it can still be read.
 if job["user"]:
-    sys.executable, providers.__file__ = job["python"], job["providers"]
+    sys.executable, launching.__file__ = job["python"], job["launching"]
     os.setgroups([]), os.setgid(job["user"]), os.setuid(job["user"])
 with sandplug.create_sandbox("local", **job["options"]) as sandbox:
     results = [sandbox.execute(line, timeout=120) for line in job["lines"]]
@@ -70,7 +70,7 @@ def inside(engine, user, public_folder):
             "user": user,
             # This interpreter may be in root's home, which the ordinary user cannot enter.
             "python": shutil.which("python3", path="/usr/bin:/usr/local/bin"),
-            "providers": str(public_folder / "_local/providers.py"),
+            "launching": str(public_folder / "_local/launching.py"),
             "options": {"engine": engine, **options},
             "lines": lines,
         }

@@ -7,7 +7,6 @@ import json
 import os
 import socket
 import subprocess
-from collections.abc import Iterator
 from typing import Any
 
 from .._errors import ConfigError, ProviderError, SandboxGoneError
@@ -60,10 +59,13 @@ class KeeperConnection(Connection):
         return await calls.arun(self._folder, job)
 
     def destroy(self) -> None:
-        with contextlib.suppress(SandboxGoneError), _sweeping(self._folder):
+        with contextlib.suppress(SandboxGoneError):
             ask(self._folder, "control", [b"destroy"])  # Answered by closing, once all is gone.
         if self._keeper:
             self._keeper.wait()
+        if os.path.exists(self._folder):  # The keeper was killed before it could remove that.
+            with contextlib.suppress(SandboxGoneError):
+                status(self._folder)
 
     def extend(self, ttl: float) -> None:
         ask(self._folder, "control", [b"extend", b"%f" % ttl])
@@ -96,17 +98,12 @@ def ask(
 
 
 def status(folder: str) -> tuple[dict[str, Any], float]:
-    """The record that the keeper holds in memory, as it may have secrets, and the expiry."""
-    with _sweeping(folder):
-        record, expires = ask(folder, "control", [b"status"])[:2]
-    return json.loads(record), float(expires)
+    """The record that the keeper holds in memory, as it may have secrets, and the expiry.
 
-
-@contextlib.contextmanager
-def _sweeping(folder: str) -> Iterator[None]:
-    """A keeper that was killed, or a restart of the machine, leaves a folder behind."""
+    A keeper that was killed, or a restart of the machine, leaves a folder. This removes it.
+    """
     try:
-        yield
+        record, expires = ask(folder, "control", [b"status"])[:2]
     except SandboxGoneError as error:
         unheard = isinstance(error.__cause__, ConnectionRefusedError)
         # The second socket shows that the keeper had got past listening on the first.
@@ -115,6 +112,7 @@ def _sweeping(folder: str) -> Iterator[None]:
 
             remove_tree(folder)
         raise
+    return json.loads(record), float(expires)
 
 
 def _style(request: Request) -> calls.Style:

@@ -4,24 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import json
-import marshal
 import os
-import secrets
 import shutil
-import subprocess
 import sys
 import time
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
 from .. import _marks
-from .._errors import ConfigError, ProviderError, SandboxError, SandboxGoneError, UnsupportedError
+from .._errors import ConfigError, SandboxError, SandboxGoneError, UnsupportedError
 from .._plugins import hookimpl
 from .._provider.base import Capabilities, Launch, Provider
 from .._provider.options import Options
 from .._results import SandboxInfo, SnapshotInfo
-from . import mounts, state
-from .keeper.plan import UNWRITABLE, Refusal
+from . import launching, mounts, state
+from .keeper.plan import Refusal
 from .options import LocalOptions
 
 if os.name == "posix":
@@ -30,7 +27,6 @@ if os.name == "posix":
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 
-_BOOT = "import sys; sys.path.append(sys.argv[1]); from keeper.main import main; main()"
 _MISSING = "not installed"
 _ELSEWHERE = "Use docker or a cloud provider instead, or host, which does not isolate."
 _NAMESPACES = (
@@ -74,30 +70,7 @@ class _KeeperProvider(Provider[OptionsT]):
             "owner": None if launch.keep else os.getpid(),
             "env": {os.fsencode(name): os.fsencode(value) for name, value in plan["env"].items()},
         }
-        # No variable of ours goes with it: a process's first environment stays readable in /proc.
-        loader = {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
-        keeper = subprocess.Popen(
-            [sys.executable, "-I", "-S", "-X", "utf8", "-c", _BOOT, os.path.dirname(__file__)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            cwd="/",
-            env=loader,
-            start_new_session=True,
-        )
-        assert keeper.stdin and keeper.stdout
-        with contextlib.suppress(BrokenPipeError), keeper.stdin:
-            keeper.stdin.write(marshal.dumps(plan))
-        with keeper.stdout:
-            said = keeper.stdout.read()
-        if launch.keep or said != b"ready":
-            keeper.wait()
-        if said == b"ready":
-            return KeeperConnection(folder, record, keeper)
-        cause = said.decode(errors="replace").strip()[-600:].rstrip(".")
-        if cause.startswith(UNWRITABLE):
-            raise ProviderError(f"{cause}. Make room, or set SANDPLUG_STATE_DIR to another folder.")
-        raise Refusal(cause)
+        return KeeperConnection(folder, record, launching.start_keeper(plan))
 
 
 class LocalProvider(_KeeperProvider[LocalOptions]):
@@ -168,7 +141,7 @@ class LocalProvider(_KeeperProvider[LocalOptions]):
             files=files,
             mounts=mounts.build(folder, [*files], options.rootfs, workdir, shares),
             env=env | {"LANG": "C.UTF-8"},
-            user=None if os.geteuid() else _unused_user(),
+            user=None if os.geteuid() else launching.unused_user(),
             network=bool(options.network),
             memory=options.memory,
             processes=options.processes,
@@ -234,18 +207,6 @@ class HostProvider(_KeeperProvider[Options]):
 
     def diagnose(self) -> Iterator[tuple[bool, str]]:
         yield os.name == "posix", "needs a POSIX system, and does not isolate"
-
-
-def _unused_user() -> int:
-    """Root runs each sandbox as a user of its own, from a range that no account uses."""
-    with open("/proc/self/uid_map") as table:
-        ranges = [
-            range(int(first), int(first) + int(count)) for first, _, count in map(str.split, table)
-        ]
-    for candidates in (range(0x7800_0000, 0x7F00_0000), range(60_578, 61_184)):
-        if any(candidates[0] in mapped and candidates[-1] in mapped for mapped in ranges):
-            return secrets.choice(candidates)
-    raise Refusal("this container has no unprivileged user to run the sandbox as")
 
 
 def _trouble_with(engine: str) -> str | None:

@@ -187,6 +187,9 @@ def main() -> None:
         if os.fork():  # A kept sandbox must not be left as its creator's child.
             os._exit(0)
         os.setsid()
+    # These are inherited from the caller, and either would hide the end of each child.
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     os.umask(0o022)
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (8192 if most < 0 else min(most, 8192), most))
