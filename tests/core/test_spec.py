@@ -173,23 +173,23 @@ def test_any_string_is_accepted_or_refused_with_a_config_error(tail):
 def test_only_the_named_plugin_is_imported_and_a_broken_one_harms_no_other(tmp_path, monkeypatch):
     (tmp_path / "plugins-1.dist-info").mkdir()
     (tmp_path / "plugins-1.dist-info/METADATA").write_text("Name: plugins\nVersion: 1\n")
-    entries = "[sandplug]\nsound = sound_plugin\nbroken = broken_plugin\n"
+    entries = "[sandplug]\nwhole = whole_plugin\nbroken = broken_plugin\n"
     (tmp_path / "plugins-1.dist-info/entry_points.txt").write_text(entries)
     (tmp_path / "broken_plugin.py").write_text("raise RuntimeError('no licence')")
     source = """
         from sandplug.provider import Provider, hookimpl
 
-        class Sound(Provider):
-            name = "sound"
+        class Whole(Provider):
+            name = "whole"
 
         @hookimpl
         def sandplug_providers():
-            return [Sound]
+            return [Whole]
     """
-    (tmp_path / "sound_plugin.py").write_text(textwrap.dedent(source))
+    (tmp_path / "whole_plugin.py").write_text(textwrap.dedent(source))
     monkeypatch.syspath_prepend(tmp_path)
-    assert {"sound", "broken"} <= set(provider_names())
-    assert "sound_plugin" not in sys.modules
-    assert load_provider("sound").name == "sound"
+    assert {"whole", "broken"} <= set(provider_names())
+    assert "whole_plugin" not in sys.modules
+    assert load_provider("whole").name == "whole"
     with pytest.raises(ConfigError, match="failed to load.*no licence"):
         open_sandbox("broken")
