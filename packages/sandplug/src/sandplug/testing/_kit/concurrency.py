@@ -67,7 +67,7 @@ class ConcurrencyRules(Rules, area="concurrency"):
         sb.write("stop", "")
         watcher.wait(self.patience)
         final = sb.read_bytes("f")
-        assert_same(final, final[:1] * 100_000)
+        assert_same(final, (final[:1] or b"a") * 100_000)
         assert sh(sb, "sort -u sizes").split() == ["100000"]
 
 
