@@ -1,4 +1,4 @@
-"""A tool-calling loop for Claude.
+"""A tool-calling loop for Claude. It needs the anthropic package.
 
 For a real model set ANTHROPIC_API_KEY or, on Vertex, ANTHROPIC_VERTEX_PROJECT_ID and
 CLOUD_ML_REGION.

@@ -1,4 +1,4 @@
-"""A tool-calling loop for Gemini.
+"""A tool-calling loop for Gemini. It needs the google-genai package.
 
 For a real model set GOOGLE_API_KEY or, on Vertex, GOOGLE_GENAI_USE_VERTEXAI=true,
 GOOGLE_CLOUD_PROJECT and GOOGLE_CLOUD_LOCATION.

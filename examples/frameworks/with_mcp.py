@@ -1,4 +1,7 @@
-"""Claude with the tools of `sandplug mcp`. Set ANTHROPIC_API_KEY for a real model."""
+"""Claude with the tools of `sandplug mcp`. It needs the mcp extra and the anthropic package.
+
+Set ANTHROPIC_API_KEY for a real model.
+"""
 
 import asyncio
 import os
