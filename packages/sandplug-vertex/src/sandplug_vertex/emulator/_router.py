@@ -30,6 +30,7 @@ class Router:
         self._signer = signer
         self._faults = faults
         self._behaviour = behaviour
+        self._serving: set[object] = set()
 
     def connection_info(self, sandbox: Record) -> Table:
         now = time.time()
@@ -40,6 +41,11 @@ class Router:
         return {**info, "loadBalancerIp": self.address}
 
     async def serve(self, reader: StreamReader, writer: StreamWriter) -> None:
+        # Once its caller has left, nothing else keeps a task from the garbage collector.
+        task = asyncio.current_task()
+        assert task
+        self._serving.add(task)
+        task.add_done_callback(self._serving.discard)
         with (
             contextlib.suppress(OSError, EOFError, asyncio.CancelledError),
             contextlib.closing(writer),
