@@ -1,8 +1,11 @@
 """The shell kind against the service's slowness and quirks."""
 
+import subprocess
+import sys
 import time
 
 import pytest
+from starlette.responses import Response
 
 import sandplug
 from sandplug import ProviderError, SandboxGoneError, create_sandbox, open_sandbox
@@ -69,6 +72,34 @@ def test_an_operation_may_be_unknown_at_first_and_its_polls_fail(shell, tuned):
         assert sb.execute("echo hi").output == "hi\n"
     assert [fault.times for fault in faults] == [0, 0]
     assert tuned.faults.count(f"^POST .*/{SANDBOXES}$") == 1
+
+
+@pytest.mark.parametrize("page", ["<p>One moment", ""])
+def test_a_reply_that_a_proxy_replaced_counts_as_lost(shell, tuned, monkeypatch, page):
+    monkeypatch.setattr(tuned, "fault_response", lambda status: Response(page))
+    before = tuned.machines.living()
+    arrives = {f"^POST .*/{SANDBOXES}$": True, ":execute": True, "^DELETE": False}
+    faults = [tuned.faults.add(Fault(each, status=200, after=arrives[each])) for each in arrives]
+    with create_sandbox("vertex") as sb:
+        assert sb.execute("echo hi").output == "hi\n"
+    assert [fault.times for fault in faults] == [0, 0, 0]
+    assert tuned.machines.living() == before
+
+
+def test_a_forked_child_shares_no_connection_with_its_parent(shell):
+    program = """if True:
+        import os, sys, sandplug
+        with sandplug.create_sandbox(sys.argv[1]) as sb:
+            inherited = sb.native.client
+            if not os.fork():
+                print(sb.execute("echo child").output, sb.native.client is inherited, flush=True)
+                sb.close()
+                os._exit(0)
+            os.wait()
+            print(sb.execute("echo parent").output, sb.native.client is inherited)
+    """
+    printed = subprocess.check_output([sys.executable, "-c", program, shell.uri], text=True)
+    assert printed.split() == ["child", "False", "parent", "True"]
 
 
 def test_a_failed_create_gives_the_services_reason(shell, tuned):

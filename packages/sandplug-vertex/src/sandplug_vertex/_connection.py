@@ -45,7 +45,7 @@ class VertexConnection(Connection):
     def __init__(self, service: Service, name: str, variant: str, state: str) -> None:
         self.id = name
         self._ports = Ports(service, self._describe, variant)
-        self.native = VertexHandle(service.client, self._describe, self._ports)
+        self.native = VertexHandle(service, self._describe, self._ports)
         self.paused = state == "paused"
         self._service = service
         self._variant = variant

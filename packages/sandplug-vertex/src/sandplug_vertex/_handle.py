@@ -13,6 +13,7 @@ import anyio.to_thread
 from sandplug import ConfigError, Endpoint
 
 from ._ports import Ports
+from ._service import Service
 
 if TYPE_CHECKING:
     import httpx
@@ -21,16 +22,17 @@ T = TypeVar("T")
 
 
 class VertexHandle:
-    """What only Vertex AI offers. Get it from `sb.native`.
+    """What only Vertex AI offers. Get it from `sb.native`."""
 
-    Attributes:
-        client: The SDK's `agentplatform.Client`, in which the sandbox's name is `sb.id`.
-    """
-
-    def __init__(self, client: Any, describe: Callable[[], Any], ports: Ports) -> None:
-        self.client = client
+    def __init__(self, service: Service, describe: Callable[[], Any], ports: Ports) -> None:
+        self._service = service
         self._describe = describe
         self._ports = ports
+
+    @property
+    def client(self) -> Any:
+        """The SDK's `agentplatform.Client`, in which the sandbox's name is `sb.id`."""
+        return self._service.client
 
     def describe(self) -> Any:
         """The SDK's `SandboxEnvironment`, as it is now."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import json
-import threading
 import time
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -19,7 +18,7 @@ from sandplug import (
     SandboxGoneError,
     UnsupportedError,
 )
-from sandplug.provider import error_for_status
+from sandplug.provider import PerProcess, error_for_status
 
 from . import _kinds, _tokens
 from ._service import Service, ticks, tls_context
@@ -42,8 +41,7 @@ class Ports:
         self._variant = variant
         self._access = _tokens.Cached(functools.partial(_tokens.access_token, service))
         self._route = _tokens.Cached(self._find_route)
-        self._lock = threading.Lock()
-        self._http: httpx.Client | None = None
+        self._http = PerProcess(_new_client)
         self._closed = False
 
     def endpoint(self, port: int) -> Endpoint:
@@ -71,7 +69,7 @@ class Ports:
     ) -> httpx.Response:
         deadline = time.monotonic() + timeout
         for is_last in (False, True):
-            endpoint, client = self.endpoint(port), self._client()
+            endpoint, client = self.endpoint(port), self._http.get()
             request = client.build_request(
                 method,
                 f"{endpoint.url}/{quote(path.lstrip('/'), safe=_URL_SYNTAX)}",
@@ -119,15 +117,8 @@ class Ports:
 
     def close(self) -> None:
         self._closed = True
-        if self._http:
-            self._http.close()
-
-    def _client(self) -> httpx.Client:
-        import httpx
-
-        with self._lock:
-            self._http = self._http or httpx.Client(limits=httpx.Limits(), verify=tls_context())
-            return self._http
+        if client := self._http.take():
+            client.close()
 
     def _find_route(self) -> tuple[Any, str]:
         route = self._describe().connection_info
@@ -149,6 +140,12 @@ class Ports:
             "This sandbox's ports are private. Set psc_endpoint to the host of a forwarding rule "
             f"that targets {route.service_attachment}."
         )
+
+
+def _new_client() -> httpx.Client:
+    import httpx
+
+    return httpx.Client(limits=httpx.Limits(), verify=tls_context())
 
 
 def _send(client: httpx.Client, request: httpx.Request, deadline: float) -> httpx.Response:

@@ -6,7 +6,6 @@ import contextlib
 import functools
 import json
 import math
-import os
 import ssl
 import threading
 import time
@@ -14,30 +13,29 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from sandplug import AuthError, ConfigError, ProviderError, SandboxError
-from sandplug.provider import error_for_status, translating
+from sandplug.provider import PerProcess, error_for_status, translating
 
 from . import _names
-from ._account import find_account
+from ._account import Account, find_account
 from ._options import VertexOptions
 
 T = TypeVar("T")
 
 _REQUEST_SECONDS = 60
 _UNKNOWN_OPERATION_SECONDS = 30
-_importing = threading.Lock()
+# Threads that enter the SDK's import cycles together can deadlock.
+_importing = PerProcess(threading.Lock)
 
 
 class Missing(ProviderError):
     """The service knows no such resource."""
 
 
-class Service:
-    """One project and region. Building it takes seconds the first time, to import the SDK."""
+class _Sdk:
+    """The client and its modules, which it would build anew at each access."""
 
-    def __init__(self, options: VertexOptions, name: _names.Name | None = None) -> None:
-        self.options = options
-        with _importing:  # Threads that enter the SDK's import cycles together can deadlock.
-            self.account = account = find_account(options, name)
+    def __init__(self, account: Account) -> None:
+        with _importing.get():
             try:
                 import agentplatform  # type: ignore[import-untyped]
 
@@ -58,6 +56,36 @@ class Service:
                 raise ConfigError(
                     f"Google's SDK failed to load ({error}). Reinstall google-cloud-aiplatform."
                 ) from error
+
+
+class Service:
+    """One project and region. Its first use takes seconds, to import the SDK."""
+
+    def __init__(self, options: VertexOptions, name: _names.Name | None = None) -> None:
+        self.options = options
+        with _importing.get():
+            self.account = find_account(options, name)
+        self._sdk = PerProcess(functools.partial(_Sdk, self.account))
+
+    @property
+    def client(self) -> Any:
+        return self._sdk.get().client
+
+    @property
+    def engines(self) -> Any:
+        return self._sdk.get().engines
+
+    @property
+    def sandboxes(self) -> Any:
+        return self._sdk.get().sandboxes
+
+    @property
+    def templates(self) -> Any:
+        return self._sdk.get().templates
+
+    @property
+    def snapshots(self) -> Any:
+        return self._sdk.get().snapshots
 
     def call(self, method: Callable[..., T], **arguments: Any) -> T:
         with translating(self.translate):
@@ -98,6 +126,7 @@ class Service:
 
     def finish(self, operation: Any, get: Callable[..., Any], task: str) -> Any:
         """Wait for an operation and give its result. The SDK would wait for ever."""
+        _check(operation, task)
         name, began = operation.name, time.monotonic()
 
         def finished() -> Any:
@@ -139,7 +168,8 @@ class Service:
         ) from failure
 
     def close(self) -> None:
-        self.client._api_client.close()  # The client has no method of its own for this.
+        if sdk := self._sdk.take():
+            sdk.client._api_client.close()  # The client has no method of its own for this.
 
     def translate(self, error: Exception) -> SandboxError | None:
         from google.auth import exceptions
@@ -212,16 +242,9 @@ def _transport_options() -> dict[str, Any]:
 
 
 def _check(operation: Any, task: str) -> None:
+    if not (operation.name or operation.done or operation.error):  # Such as a proxy's empty reply.
+        raise ProviderError(f"No answer from Google when asked to {task}.", retryable=True)
     if operation.error:
         raise ProviderError(
             f"Vertex AI failed to {task}: {operation.error.get('message') or operation.error}"
         )
-
-
-def _renew_lock() -> None:
-    global _importing
-    _importing = threading.Lock()
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_renew_lock)
