@@ -167,6 +167,7 @@ def test_the_api_key_and_the_internal_endpoint(cloud, shared):
 
 def test_the_query_shows_nowhere(cloud, caplog):
     caplog.set_level(logging.DEBUG)
+    caplog.set_level(logging.DEBUG, "httpx")  # An Inspect eval leaves it quieter.
     shown = []
 
     def fails(call):

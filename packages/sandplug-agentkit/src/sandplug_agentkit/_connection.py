@@ -12,13 +12,13 @@ from typing import Self
 import httpx
 
 from sandplug import Skill, UnsupportedError
-from sandplug.provider import Capabilities, Connection, Limits, Reply, Request
+from sandplug.provider import Capabilities, Connection, Limits, PerProcess, Reply, Request
 
 from . import _loop, _snapshots
 from ._bash import Shells, call
 from ._control import ControlPlane
 from ._gateway import Gateway, GatewayError, read
-from ._http import PerProcess, as_objects, as_text
+from ._http import as_objects, as_text
 from ._options import AgentKitOptions
 from ._session import Record, Session
 

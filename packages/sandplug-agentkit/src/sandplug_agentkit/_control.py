@@ -12,9 +12,10 @@ from typing import Any
 import httpx
 
 from sandplug import AuthError, ConfigError, ProviderError
+from sandplug.provider import PerProcess
 
 from ._credentials import KeyChain, Keys
-from ._http import Json, PerProcess, as_object, as_objects, excerpt, parse_object, tls_context
+from ._http import Json, as_object, as_objects, excerpt, parse_object, tls_context
 from ._options import Service
 from ._signing import signed_headers
 

@@ -15,9 +15,10 @@ import anyio
 import httpx
 
 from sandplug import AuthError, ProviderError, SandboxError
+from sandplug.provider import PerProcess
 
 from . import _loop
-from ._http import Json, PerProcess, excerpt, parse_object, proxy_for, tls_context
+from ._http import Json, excerpt, parse_object, proxy_for, tls_context
 from ._options import check_endpoint
 from ._session import NotRunningError, Session
 

@@ -4,39 +4,17 @@ from __future__ import annotations
 
 import functools
 import json
-import os
 import re
 import ssl
-import threading
 import urllib.request
-from collections.abc import Callable, Iterable
-from typing import Any, Generic, TypeVar
+from collections.abc import Iterable
+from typing import Any
 
 import httpx
 
-T = TypeVar("T")
 Json = dict[str, Any]
 
 _SHORTEST_SECRET = 6  # Hiding every "a" would garble the text and protect nothing.
-
-
-class PerProcess(Generic[T]):
-    """A value made on first use. A forked child makes its own, and so shares no connection."""
-
-    def __init__(self, make: Callable[[], T]) -> None:
-        self._make = make
-        self._values: dict[int, T] = {}
-        self._locks: dict[int, threading.Lock] = {}
-
-    def get(self) -> T:
-        pid = os.getpid()
-        with self._locks.setdefault(pid, threading.Lock()):
-            if pid not in self._values:
-                self._values[pid] = self._make()
-            return self._values[pid]
-
-    def take(self) -> T | None:
-        return self._values.pop(os.getpid(), None)
 
 
 @functools.cache

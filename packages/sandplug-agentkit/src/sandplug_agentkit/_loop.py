@@ -22,7 +22,7 @@ import anyio.lowlevel
 import anyio.to_thread
 import sniffio
 
-from ._http import PerProcess
+from sandplug.provider import PerProcess
 
 T = TypeVar("T")
 

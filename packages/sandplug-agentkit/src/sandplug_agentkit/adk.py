@@ -50,10 +50,10 @@ class AgentKitAgent(BaseAgent):
 
     tool_id: str | None = None
     tool_type: str | None = None
-    request_timeout: float | str = 900
-    expiry_buffer: float | str = 90
-    ready_timeout: float | str = 120
-    ttl: float | str = 1800
+    request_timeout: float | str = 900.0
+    expiry_buffer: float | str = 90.0
+    ready_timeout: float | str = 120.0
+    ttl: float | str = 1800.0
     on_gone: Literal["raise", "replace"] = "raise"
     prefer_internal_endpoint: bool = False
     endpoint: SecretStr | None = Field(default=None, repr=False, exclude=True)
