@@ -20,8 +20,9 @@ from sandplug import (
     list_snapshots,
     open_sandbox,
 )
-from tests.docker.doubles import eventually, fetch
+from tests.docker.doubles import fetch
 from tests.support.backends import tool
+from tests.support.cloud_faults import wait_until
 from tests.support.podman import IMAGE, make_image_root
 
 
@@ -42,7 +43,7 @@ def test_commands_have_no_capabilities_and_no_network(sandbox):
 def test_an_init_process_reaps_orphans(sandbox):
     first = sandbox.execute("tr '\\0' ' ' </proc/1/cmdline; sh -c 'sleep 0.1 & echo $! >orphan'")
     assert "init" in first.output
-    eventually(lambda: sandbox.execute("test -e /proc/$(cat orphan)").exit_code == 1)
+    wait_until(lambda: sandbox.execute("test -e /proc/$(cat orphan)").exit_code == 1)
 
 
 def test_root_can_make_folders_at_the_top(sandbox):
@@ -187,8 +188,8 @@ def test_a_port_is_relayed_without_a_network(engine, tmp_path, carrier):
             return {"bash" if "bash" in line else "nc" for line in found.splitlines()}
 
         with socket.create_connection(("127.0.0.1", urlsplit(url).port)):
-            eventually(lambda: relays() == {carrier})
-        eventually(lambda: not relays(), seconds=30)
+            wait_until(lambda: relays() == {carrier})
+        wait_until(lambda: not relays(), seconds=30)
     with pytest.raises(OSError, match="refused"):
         fetch(url)
 
@@ -204,4 +205,4 @@ def test_an_image_with_dash_is_extended_and_one_without_a_relay_is_told_so(engin
         with pytest.raises(UnsupportedError, match="network=on and ports=8000"):
             sb.endpoint(8000)
         sb.extend(3)
-        eventually(lambda: sb.id not in engine.containers())
+        wait_until(lambda: sb.id not in engine.containers())

@@ -14,7 +14,7 @@ from sandplug import (
     list_sandboxes,
     open_sandbox,
 )
-from tests.docker.doubles import eventually
+from tests.support.cloud_faults import wait_until
 from tests.support.podman import archive_of
 
 _OWNER = """
@@ -35,7 +35,7 @@ def test_the_container_is_removed_after_its_owner_is_killed(engine):
     owner = subprocess.run([sys.executable, "-c", _OWNER], capture_output=True, text=True)
     assert owner.returncode == -9, owner.stderr
     assert len(owner.stdout.strip()) == 12
-    eventually(lambda: owner.stdout.strip() not in engine.containers())
+    wait_until(lambda: owner.stdout.strip() not in engine.containers())
 
 
 def test_a_command_can_neither_stop_the_timer_nor_hold_it_open(sandbox):
@@ -65,7 +65,7 @@ def test_a_sandbox_that_can_start_no_process_still_ends(engine, tmp_path):
         sb.execute(f"({fill}) >/dev/null 2>&1 &")
         sb.extend(5)
         engine.api("PUT", f"/containers/{sb.id}/archive?path=/workspace", archive_of(tmp_path))
-        eventually(lambda: sb.id not in engine.containers())
+        wait_until(lambda: sb.id not in engine.containers())
 
 
 def test_a_paused_sandbox_says_so_and_keeps_its_timer(sandbox):

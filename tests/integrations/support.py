@@ -1,7 +1,5 @@
 """The task that every scripted model performs: write, fail a test, edit, pass it."""
 
-import time
-
 QUIET = {
     "LANGSMITH_TRACING": "false",
     "LANGCHAIN_TRACING_V2": "false",
@@ -27,10 +25,3 @@ def assert_fixed(results):
     _, failing, _, passing = map(str, results)
     assert "AssertionError" in failing and "test passed" not in failing
     assert "test passed" in passing and "AssertionError" not in passing
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)

@@ -9,7 +9,8 @@ import pytest
 from mcp import Client, StdioServerParameters
 
 from sandplug import open_sandbox
-from tests.integrations.support import CALLS, assert_fixed, wait_until
+from tests.integrations.support import CALLS, assert_fixed
+from tests.support.cloud_faults import wait_until
 
 SERVE = ["-m", "sandplug", "mcp"]
 
