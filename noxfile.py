@@ -2,7 +2,7 @@
 
 import os
 import re
-import shutil
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -14,24 +14,28 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Uncached, some SDKs take 20 s
 
 PROJECT = nox.project.load_toml("pyproject.toml")
 PROVIDERS = sorted(path.parent for path in Path("packages").glob("*/pyproject.toml"))
+PYENV = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
 PINNED = ("-c", "constraints.txt")
 # Most tests wait for processes, so there are more workers than cores.
 PARALLEL = ("-n", str(min((os.cpu_count() or 1) + 2, 8)), "--dist", "loadscope")
 
 
 def pythons():
-    """The interpreters on PATH and under pyenv, by minor version."""
-    found = {minor: path for minor in range(11, 20) if (path := shutil.which(f"python3.{minor}"))}
-    found = {minor: path for minor, path in found.items() if "shims" not in path}
-    versions = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"), "versions")
-    for path in versions.glob("3.*/bin/python3"):
-        if release := re.fullmatch(r"3\.(\d+)\.\d+", path.parts[-3]):
-            found[int(release[1])] = str(path)
-    return found
+    """The interpreters on PATH and under pyenv, by version, from the oldest."""
+    folders = [*os.get_exec_path(), *PYENV.glob("versions/3.*/bin")]
+    found = {}
+    for path in (path for folder in folders for path in Path(folder).glob("python3.1[1-9]")):
+        if "shims" not in path.parts:
+            release = subprocess.check_output([path, "--version"], text=True)
+            found.setdefault(tuple(map(int, re.findall(r"\d+", release)[:3])), str(path))
+    return dict(sorted(found.items()))
 
 
-OLDEST = pythons().get(11)
-NEWEST = pythons()[max(pythons())] if pythons() else None
+PYTHONS = pythons()
+# Down to the patch: Debian's 3.11.2 has faults of its own, as with possessive groups in `re`.
+OLDEST = next(iter(PYTHONS.values()), None)
+NEWEST = next(reversed(PYTHONS.values()), None)
+FROM_3_12 = next((path for version, path in PYTHONS.items() if version >= (3, 12)), NEWEST)
 
 
 def group(*names):
@@ -113,7 +117,7 @@ def agentkit_official(session):
     session.run("pytest", "tests/agentkit_official", *session.posargs)
 
 
-@nox.session(python=pythons().get(12, NEWEST))
+@nox.session(python=FROM_3_12)
 def deepagents_code(session):
     """The deepagents-code entry point, which needs Python 3.12."""
     session.install("-e.", *group("test"), *requirements("deepagents_code"))

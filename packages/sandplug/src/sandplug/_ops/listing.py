@@ -18,7 +18,7 @@ LISTING_BYTES = 6 * 2**20
 _DETAILS = r"(=\w|[0-9a-f]{1,8}) (\d{1,20}) (-?\d{1,20})\.?\d* "
 _STAT_RECORD = re.compile(_DETAILS + r"(.+)\n", re.S)
 # Whatever is not a record is taken whole, as a last one that has no mode.
-_RECORDS = re.compile(_DETAILS + r"\.//([^/]++(?:/[^/]++)*+)//\n|.+", re.S)
+_RECORDS = re.compile(_DETAILS + r"\.//([^/]+(?:/[^/]+)*)//\n|.+", re.S)
 # What is said when head has had enough, or a file goes while its folder is being read.
 _HARMLESS = ("Broken pipe", "signal 13", "No such file or directory", "write error")
 _ERROR_NUMBER = re.compile(r" \(os error \d+\)$", re.M)  # rg adds it.
