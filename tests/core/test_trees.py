@@ -1,8 +1,11 @@
 """Transfers and searches that meet what is in the sandbox already."""
 
 import os
+from pathlib import Path
 
 import pytest
+
+from sandplug import create_sandbox
 
 
 @pytest.fixture
@@ -66,13 +69,24 @@ def test_utf16_text_cannot_hang_a_regular_expression(anywhere, there):
     [[], ["\na", ".a", "..a", "...", "*", "é"], ["*", "dangling"], [f"{n}" for n in range(1001)]],
     ids=["empty", "odd names", "a dangling link", "many"],
 )
-def test_ls_glob_and_stat_agree(anywhere, names):
-    anywhere.run("rm -rf listed; mkdir listed", check=True)
+def test_ls_glob_and_stat_agree(anywhere, there, names):
     make = (
         'for name; do case $name in dangling) ln -s gone dangling;; *) echo >"$name";; esac; done'
     )
-    anywhere.run(["sh", "-c", make, "sh", *names], cwd="listed", check=True)
-    listed = anywhere.ls("listed")
+    anywhere.run(["sh", "-c", make, "sh", *names], cwd=there, check=True)
+    listed = anywhere.ls(there)
     assert [entry.path.rpartition("/")[2] for entry in listed] == sorted(names)
-    assert listed == anywhere.glob("*", "listed")
+    assert listed == anywhere.glob("*", there)
     assert listed[:1] == [anywhere.stat(entry.path) for entry in listed[:1]]
+
+
+def test_a_download_that_cannot_be_saved_names_its_destination(local):
+    local.write("file", "text")
+    with pytest.raises(FileNotFoundError) as refusal:
+        local.download("file", "/proc/self/wanted")
+    assert refusal.value.filename == "/proc/self/wanted"
+
+
+def test_the_working_directory_may_be_a_path_object():
+    with create_sandbox("local", workdir=Path("/app")) as sandbox:
+        assert sandbox.execute("pwd").output == "/app\n"

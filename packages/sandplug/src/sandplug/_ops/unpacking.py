@@ -36,8 +36,11 @@ def replacing(target: Path) -> Iterator[BinaryIO]:
         with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
             yield file
         os.replace(draft, target)
-    except BaseException:
-        draft.unlink(missing_ok=True)
+    except BaseException as error:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+        if isinstance(error, OSError) and error.filename in (draft, str(draft)):
+            raise OSError(error.errno, error.strerror, str(target)) from None
         raise
 
 

@@ -4,6 +4,7 @@ import ipaddress
 import posixpath
 import re
 from collections.abc import Iterable, Mapping
+from pathlib import PurePath
 from typing import Annotated, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
@@ -99,6 +100,11 @@ class Options(BaseModel):
         if image is not None and not re.fullmatch(r"\S+", image):
             raise ValueError("expected an image's name, with no white space")
         return image
+
+    @field_validator("workdir", mode="before")
+    @classmethod
+    def _as_text(cls, workdir: object) -> object:
+        return workdir.as_posix() if isinstance(workdir, PurePath) else workdir
 
     @field_validator("workdir")
     @classmethod
