@@ -54,6 +54,11 @@ def test_importing_the_package_loads_no_http_library():
     subprocess.run([sys.executable, "-c", program], check=True)
 
 
+def test_a_listed_uri_names_the_tool_as_the_sandboxs_own_does(cloud):
+    with create_sandbox("agentkit") as sandbox:
+        assert [info.uri for info in sandplug.list_sandboxes("agentkit")] == [sandbox.uri]
+
+
 def test_a_slow_start_is_awaited(cloud):
     cloud.quirks.start_seconds = 0.5
     cloud.faults.add(Fault("GetSession", status=404, times=2))

@@ -173,6 +173,12 @@ def test_everything_works_over_tls_and_the_uri_leads_back(secured, certificates,
                 assert fetch(second.endpoint(8000).url) == data
 
 
+def test_a_listed_uri_names_the_engine_as_the_sandboxs_own_does(engine, monkeypatch):
+    monkeypatch.setenv("DOCKER_HOST", f"unix://{engine.socket}")
+    with create_sandbox("docker") as sb:
+        assert [info.uri for info in list_sandboxes("docker")] == [sb.uri]
+
+
 def test_a_context_brings_its_certificates(home, secured, certificates):
     add_context(home, "remote", secured.host, certificates)
     assert list_sandboxes("docker?context=remote") == []

@@ -136,11 +136,7 @@ class SessionConnection(EndpointConnection):
         service = control.service
         self.paused = record.paused
         self.native = Native(session.id, service.tool_id, self)
-        self.location = {
-            "tool_id": service.tool_id,
-            "region": service.region,
-            "cloud": service.cloud,
-        }
+        self.location = service.location
 
     def tool_type(self) -> str:
         return self._options.tool_type or self._control.tool_type()

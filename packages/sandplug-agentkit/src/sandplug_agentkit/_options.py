@@ -139,6 +139,10 @@ class Service:
     code: str
     tool_id: str
 
+    @property
+    def location(self) -> dict[str, str]:
+        return {"tool_id": self.tool_id, "region": self.region, "cloud": self.cloud}
+
     @classmethod
     def resolve(cls, options: AgentKitOptions) -> Self:
         """Options win over VeADK's variables, and those over the official SDK's."""

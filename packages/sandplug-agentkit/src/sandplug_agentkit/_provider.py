@@ -37,6 +37,10 @@ class AgentKitProvider(Provider[AgentKitOptions]):
             raise UnsupportedError("An endpoint is one sandbox, with no control plane behind it.")
         return Tool(self.options)
 
+    @property
+    def location(self) -> Mapping[str, str]:
+        return Service.resolve(self.options).location
+
     def create(self, launch: Launch) -> Connection:
         from ._connection import EndpointConnection
 

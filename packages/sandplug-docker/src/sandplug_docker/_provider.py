@@ -39,6 +39,10 @@ class DockerProvider(Provider[DockerOptions]):
     def _engine(self) -> Engine:
         return Engine(find_engine(self.options))
 
+    @property
+    def location(self) -> Mapping[str, str]:
+        return self._engine.address.location
+
     def create(self, launch: Launch) -> Connection:
         return self.attach(start_container(self._engine, self.options, launch))
 

@@ -128,4 +128,5 @@ def _seniority(info: SandboxInfo | SnapshotInfo) -> tuple[float, str]:
 
 def _for_users(provider: Provider[Any], info: SandboxInfo) -> SandboxInfo:
     labels = {name: text for name, text in info.labels.items() if not name.startswith("sandplug")}
-    return dataclasses.replace(info, labels=labels, uri=format_uri(provider, info.id, {}))
+    uri = format_uri(provider, info.id, provider.location)
+    return dataclasses.replace(info, labels=labels, uri=uri)

@@ -88,6 +88,11 @@ class Provider(ABC, Generic[OptionsT]):
     def __init__(self, options: OptionsT) -> None:
         self.options = options
 
+    @property
+    def location(self) -> Mapping[str, str]:
+        """The `Connection.location` of the sandboxes that `list` gives, for their uris."""
+        return {}
+
     @abstractmethod
     def create(self, launch: Launch) -> Connection:
         """Start a sandbox. The core waits until it answers.
