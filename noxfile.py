@@ -32,9 +32,9 @@ def pythons():
 
 
 PYTHONS = pythons()
-# Down to the patch: Debian's 3.11.2 has faults of its own, as with possessive groups in `re`.
 OLDEST = next(iter(PYTHONS.values()), None)
 NEWEST = next(reversed(PYTHONS.values()), None)
+MAIN = next((PYTHONS[version] for version in reversed(PYTHONS) if version < (3, 12)), OLDEST)
 FROM_3_12 = next((path for version, path in PYTHONS.items() if version >= (3, 12)), NEWEST)
 
 
@@ -68,7 +68,7 @@ def lint(session):
     session.run("shellcheck", ".ci/run", *Path().glob("packages/*/src/**/*.sh"), external=True)
 
 
-@nox.session(python=OLDEST)
+@nox.session(python=MAIN)
 def types(session):
     """mypy, strict, on the source."""
     install_all(session, "lint")
@@ -82,12 +82,19 @@ def docs(session):
     session.run("mkdocs", "build", "--strict")
 
 
-@nox.session(python=OLDEST)
+@nox.session(python=MAIN)
 def package(session):
     """Install from wheels and from git into clean environments, and run outside the checkout."""
     session.install(*PINNED, "uv")
     with tempfile.TemporaryDirectory() as scratch:
         session.run("python", "tests/check_packages.py", scratch)
+
+
+@nox.session(python=OLDEST)
+def oldest(session):
+    """The contract on the oldest patch release: Debian's 3.11.2 has faults of its own in `re`."""
+    session.install(*PINNED, "-e.[testing]", *group("test"))
+    session.run("pytest", *(session.posargs or ["tests/kit/test_contract.py::TestLocal"]))
 
 
 @nox.session(python=NEWEST)
@@ -98,14 +105,14 @@ def newest(session):
     session.run("pytest", *PARALLEL, *(session.posargs or ["-m", "not slow and not long", *chosen]))
 
 
-@nox.session(python=OLDEST)
+@nox.session(python=MAIN)
 def tests(session):
     """Every provider's contract, the frameworks' suites, and the examples in the manual."""
     install_all(session)
     session.run("pytest", *PARALLEL, *session.posargs)
 
 
-@nox.session(python=OLDEST)
+@nox.session(python=MAIN)
 def agentkit_official(session):
     """The AgentKit emulator against the official clients, whose pins conflict with the others."""
     session.install(
@@ -124,21 +131,21 @@ def deepagents_code(session):
     session.run("pytest", "tests/deepagents_code", *session.posargs)
 
 
-@nox.session(python=OLDEST, default=False)
+@nox.session(python=MAIN, default=False)
 def slow(session):
     """The soak run, the huge files, and the providers' slower contracts."""
     install_all(session)
     session.run("pytest", "-m", "slow", *session.posargs)
 
 
-@nox.session(python=OLDEST, default=False)
+@nox.session(python=MAIN, default=False)
 def bench(session):
     """Measure beside the peers. With `-- --write`, update the manual's performance page."""
     install_all(session)
     session.run("python", "-m", "tests.benchmarks", *session.posargs)
 
 
-@nox.session(python=OLDEST, default=False)
+@nox.session(python=MAIN, default=False)
 def pin(session):
     """Write constraints.txt anew, from the latest releases."""
     session.install("uv")
