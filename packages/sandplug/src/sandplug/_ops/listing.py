@@ -61,16 +61,14 @@ def _entries(answer: Answer, path: str) -> Listing[FileInfo]:
     fields = answer.check(path)
     if len(fields) != 2:
         raise malformed("a listing")
-    folder, records = base_of(fields[0]), _RECORDS.findall(to_text(fields[1]))
+    folder, entries = base_of(fields[0]), {}
     warning, cut = unread_parts(answer, path), len(fields[1]) >= LISTING_BYTES
-    if records and not records[-1][0]:
-        if not cut:
+    for record in _RECORDS.finditer(to_text(fields[1])):
+        mode, size, modified, name = record.groups()
+        if mode:
+            entries[name] = FileInfo(folder + name, _is_folder(mode), int(size), float(modified))
+        elif not cut:
             raise malformed("a listing")
-        records.pop()
-    entries = {
-        name: FileInfo(folder + name, _is_folder(mode), int(size), float(modified))
-        for mode, size, modified, name in records
-    }
     if cut:
         warning = f"Only {len(entries)} entries fit. Narrow the path or the pattern."
     return Listing([entries[name] for name in sorted(entries)], warning)
