@@ -52,8 +52,8 @@ def operations(transport):
         "write": (lambda: write(ours), lambda: write(peer)),
         "edit": (lambda: edit(ours, "ours"), lambda: edit(peer, "peer")),
         "ls": (
-            lambda: [entry.path for entry in ours.ls(f"{project}/pkg3")],
-            lambda: sorted(entry["path"] for entry in peer.ls(f"{project}/pkg3").entries),
+            lambda: [entry.path for entry in ours.ls(f"{project}/pkg003")],
+            lambda: sorted(entry["path"] for entry in peer.ls(f"{project}/pkg003").entries),
         ),
         "glob": (
             lambda: [entry.path for entry in ours.glob("**/*.py", project)],

@@ -41,7 +41,7 @@ def peak_megabytes(job):
 def measure(root):
     backend = Shell(root)
     sandbox = Sandbox.wrap(backend)
-    usual, tenfold = (jobs(sandbox, backend.workdir / str(scale), scale) for scale in (1, 10))
+    usual, tenfold = (jobs(sandbox, backend.workdir / f"{scale:02}", scale) for scale in (1, 10))
     times = [race(name, tenfold[name], usual[name], rounds=5, most=10) for name in usual]
     memory = [
         Row(name, peak_megabytes(tenfold[name]), peak_megabytes(usual[name]), "MB", 10)

@@ -11,7 +11,8 @@ def source_text(lines, seed=0):
 def make_project(root, folders=20):
     """25 files of 100 lines in each folder; one file in 24 holds the word that is searched for."""
     for index in range(folders * 25):
-        path = root / f"pkg{index // 25}" / f"m{index}.{'md' if index % 5 == 0 else 'py'}"
+        # Names of one width, so that ten times the files are ten times the bytes.
+        path = root / f"pkg{index // 25:03}" / f"m{index:04}.{'md' if index % 5 == 0 else 'py'}"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(source_text(100, index) + "# needle\n" * (index % 24 == 0))
     return str(root)
