@@ -10,6 +10,7 @@ import nox
 
 nox.options.default_venv_backend = "uv|virtualenv"
 nox.options.error_on_missing_interpreters = True
+nox.options.parallel = 2  # For the sessions that allow it, which mostly use one core each.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Uncached, some SDKs take 20 s to import.
 
 PROJECT = nox.project.load_toml("pyproject.toml")
@@ -59,7 +60,7 @@ def install_all(session, *groups):
     session.install(*PINNED, *everything(), *group("test", "frameworks", *groups))
 
 
-@nox.session
+@nox.session(allow_parallel=True)
 def lint(session):
     """ruff on all code, and shellcheck on the scripts."""
     session.install(*PINNED, "ruff")
@@ -68,21 +69,21 @@ def lint(session):
     session.run("shellcheck", ".ci/run", *Path().glob("packages/*/src/**/*.sh"), external=True)
 
 
-@nox.session(python=MAIN)
+@nox.session(python=MAIN, allow_parallel=True)
 def types(session):
     """mypy, strict, on the source."""
     install_all(session, "lint")
     session.run("mypy", *Path().glob("packages/*/src"), "examples/sandplug-example")
 
 
-@nox.session
+@nox.session(allow_parallel=True)
 def docs(session):
     """Build the manual, strictly."""
     session.install(*PINNED, "-e.[testing]", *group("docs"))
     session.run("mkdocs", "build", "--strict")
 
 
-@nox.session(python=MAIN)
+@nox.session(python=MAIN, allow_parallel=True)
 def package(session):
     """Install from wheels and from git into clean environments, and run outside the checkout."""
     session.install(*PINNED, "uv")
@@ -90,14 +91,14 @@ def package(session):
         session.run("python", "tests/check_packages.py", scratch)
 
 
-@nox.session(python=OLDEST)
+@nox.session(python=OLDEST, allow_parallel=True)
 def oldest(session):
     """The contract on the oldest patch release: Debian's 3.11.2 has faults of its own in `re`."""
     session.install(*PINNED, "-e.[testing]", *group("test"))
     session.run("pytest", *(session.posargs or ["tests/kit/test_contract.py::TestLocal"]))
 
 
-@nox.session(python=NEWEST)
+@nox.session(python=NEWEST, allow_parallel=True)
 def newest(session):
     """The core on the newest Python that is installed."""
     session.install(*PINNED, "-e.[testing]", *group("test"))
@@ -105,14 +106,7 @@ def newest(session):
     session.run("pytest", *PARALLEL, *(session.posargs or ["-m", "not slow and not long", *chosen]))
 
 
-@nox.session(python=MAIN)
-def tests(session):
-    """Every provider's contract, the frameworks' suites, and the examples in the manual."""
-    install_all(session)
-    session.run("pytest", *PARALLEL, *session.posargs)
-
-
-@nox.session(python=MAIN)
+@nox.session(python=MAIN, allow_parallel=True)
 def agentkit_official(session):
     """The AgentKit emulator against the official clients, whose pins conflict with the others."""
     session.install(
@@ -124,11 +118,18 @@ def agentkit_official(session):
     session.run("pytest", "tests/agentkit_official", *session.posargs)
 
 
-@nox.session(python=FROM_3_12)
+@nox.session(python=FROM_3_12, allow_parallel=True)
 def deepagents_code(session):
     """The deepagents-code entry point, which needs Python 3.12."""
     session.install("-e.", *group("test"), *requirements("deepagents_code"))
     session.run("pytest", "tests/deepagents_code", *session.posargs)
+
+
+@nox.session(python=MAIN)
+def tests(session):
+    """Every provider's contract, the frameworks' suites, and the examples in the manual."""
+    install_all(session)
+    session.run("pytest", *PARALLEL, *session.posargs)
 
 
 @nox.session(python=MAIN, default=False)

@@ -50,7 +50,7 @@ def run(program, page, folder):
     return done.stdout
 
 
-@pytest.mark.parametrize(("page", "code", "not_run"), blocks())
+@pytest.mark.parametrize(("page", "code", "not_run"), [*blocks()])
 def test_a_block_runs_or_at_least_compiles(page, code, not_run, tmp_path):
     compile(code, page, "exec", flags=ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
     if not not_run:
