@@ -2,22 +2,15 @@
 
 import asyncio
 import os
-import time
 
 import anyio
 import pytest
 
 from sandplug import OutcomeUnknownError, Sandbox
 from tests.support.backends import Shell, reply
+from tests.support.cloud_faults import wait_until
 
 LINGERING = "echo $$ >pid.new; mv pid.new pid; exec sleep 120"
-
-
-def wait_until(condition):
-    give_up = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < give_up
-        time.sleep(0.02)
 
 
 def is_gone(backend):
@@ -39,11 +32,11 @@ def test_asyncio_cancellation_kills_however_often_it_comes(tmp_path, kind, cance
 
     async def main():
         task = asyncio.create_task(Sandbox.wrap(backend).aexecute(LINGERING))
-        await asyncio.to_thread(wait_until, (backend.workdir / "pid").exists)
+        await asyncio.to_thread(wait_until, (backend.workdir / "pid").exists, seconds=30)
         for _ in range(cancels):
             task.cancel()
             await asyncio.sleep(0.001)
-        await asyncio.to_thread(wait_until, lambda: is_gone(backend))
+        await asyncio.to_thread(wait_until, lambda: is_gone(backend), seconds=30)
         await asyncio.wait([task])
         assert task.cancelled()
 
@@ -55,11 +48,11 @@ def test_a_command_is_killed_after_the_backend_failed_in_mid_call(tmp_path):
         def execute(self, command):
             done = super().execute(command)
             if self.calls == 1:
-                wait_until((self.workdir / "pid").exists)
+                wait_until((self.workdir / "pid").exists, seconds=30)
                 raise RuntimeError("503")
             return done
 
     backend = FailsOnce(tmp_path)
     with pytest.raises(OutcomeUnknownError, match="503"):
         Sandbox.wrap(backend, max_call_seconds=1).execute(LINGERING)
-    wait_until(lambda: is_gone(backend))
+    wait_until(lambda: is_gone(backend), seconds=30)

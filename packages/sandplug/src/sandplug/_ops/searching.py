@@ -177,8 +177,9 @@ async def _search_odd(
     data = await ranges.fetch_whole(link, path, limit=_ODD_FILE_BYTES, advice="")
     codec, bom = encodings.detect(data, None)
     text = data[len(bom) :].decode(codec, "replace").replace("\r\n", "\n")
-    start = text if codec.startswith("utf-16") else data.decode("latin-1")
-    if "\0" in start[: matches.TEXT_START] or not text:
+    start = slice(matches.TEXT_START)
+    is_binary = "\0" in text[start] if codec.startswith("utf-16") else b"\0" in data[start]
+    if is_binary or not text:
         return []
     lines = text.removesuffix("\n").split("\n")
     if regex:  # Python's matcher backtracks, so the sandbox's text could hang it.

@@ -58,14 +58,10 @@ def is_plain(data: bytes) -> bool:
 
 def in_own_process(script: str) -> str:
     """Keeps the transport's shell, of whatever kind and state, apart from the script."""
-    return f"/bin/sh -c {_quote_text(script)}"
+    return f"/bin/sh -c {quote_raw(script.encode()).decode()}"
 
 
 def in_cheapest_shell(script: str, word: str, token: str) -> str:
     """The same, by the rules of `shell.sh`. The script gets the quoted `word` as `$1`."""
-    arguments = f"{word} {_quote_text(script)} {token}"
+    arguments = f"{word} {quote_raw(script.encode()).decode()} {token}"
     return f"{{ : {token}\n{library.load('shell.sh')}sandplug_run {arguments}\n}}"
-
-
-def _quote_text(text: str) -> str:
-    return "'" + text.replace("'", "'\\''") + "'"
