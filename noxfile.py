@@ -133,10 +133,18 @@ def tests(session):
 
 
 @nox.session(python=MAIN, default=False)
+def matrix(session):
+    """Every rule of the contract on every target, where `tests` runs a sample on most."""
+    install_all(session)
+    contracts = sorted(Path().glob("tests/*/test_contract.py"))
+    session.run("pytest", *PARALLEL, "--rules=all", *(session.posargs or contracts))
+
+
+@nox.session(python=MAIN, default=False)
 def slow(session):
     """The soak run, the huge files, and the providers' slower contracts."""
     install_all(session)
-    session.run("pytest", "-m", "slow", *session.posargs)
+    session.run("pytest", "-m", "slow", "--rules=all", *session.posargs)
 
 
 @nox.session(python=MAIN, default=False)

@@ -1,4 +1,4 @@
-"""The whole contract on the core's own providers and on wrapped backends."""
+"""The contract on the core's own providers and on wrapped backends."""
 
 import functools
 
@@ -14,6 +14,7 @@ def living():
     return {info.id for info in list_sandboxes("local")}
 
 
+@pytest.mark.every_rule
 class TestLocal(ProviderContract):
     @pytest.fixture(scope="class")
     @classmethod
@@ -49,6 +50,7 @@ class TestWrappedShell(ProviderContract):
         return shell_backend
 
 
+@pytest.mark.every_rule
 class TestWrappedBusyBox(ProviderContract):
     @pytest.fixture(scope="class")
     @classmethod
@@ -56,6 +58,7 @@ class TestWrappedBusyBox(ProviderContract):
         return functools.partial(open_transport, "busybox")
 
 
+@pytest.mark.every_rule
 class TestManglingTransport(ProviderContract):
     @pytest.fixture(scope="class")
     @classmethod

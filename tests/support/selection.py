@@ -1,0 +1,101 @@
+"""A pytest plugin that chooses which rules of the contract run on which target, and in what order.
+
+Most rules test the core's own scripts, which are the same on every provider. A class marked
+`every_rule` runs them all. Any other runs the rules that depend on the provider, and a seeded
+sample of the rest that differs from target to target.
+"""
+
+import collections
+import hashlib
+import math
+
+import pytest
+
+PROVIDER_AREAS = {
+    "abilities",
+    "expiry",
+    "lifecycle",
+    "options",
+    "privacy",
+    "sessions",
+    "setup",
+    "transport",
+}
+# In the other areas, the rules that reach a provider's own calls, limits or handling of processes.
+PROVIDER_RULES = {
+    "test_60_async_commands_run_at_once",
+    "test_a_background_job_returns_at_once_and_lives_on",
+    "test_a_command_outlasts_the_limit_for_one_call",
+    "test_a_command_runs_once",
+    "test_a_command_whose_reply_is_lost_runs_once",
+    "test_a_failure_is_a_result_with_its_exit_code",
+    "test_a_file_of_many_pieces_goes_both_ways",
+    "test_a_mebibyte_of_random_bytes_comes_back",
+    "test_a_timeout_kills_the_command_and_its_children",
+    "test_async_commands_give_the_same_results",
+    "test_cancelling_kills_the_command",
+    "test_long_output_arrives_whole",
+    "test_odd_names_work_in_every_operation",
+    "test_run_gives_exact_bytes",
+    "test_stdin_takes_any_bytes",
+    "test_uploaded_files_belong_to_the_user_of_commands",
+}
+SAMPLED_SHARE = 0.1
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--rules",
+        choices=("marked", "sample", "all"),
+        default="marked",
+        help="The contract's rules to run: all where the class is marked every_rule and a sample "
+        "elsewhere (the default), a sample everywhere, or all everywhere. "
+        "Rules chosen with -k or by name always run.",
+    )
+    parser.addoption("--rules-seed", default="0", help="Another seed gives another sample.")
+
+
+def area_of(item):
+    return getattr(getattr(item, "function", None), "area", None)
+
+
+def left_out(items, seed):
+    """The rules beyond the sample, which has at least one from each area of each target."""
+    candidates = collections.defaultdict(list)
+    for item in items:
+        if area_of(item) not in PROVIDER_AREAS and item.originalname not in PROVIDER_RULES:
+            candidates[item.cls, area_of(item)].append(item)
+    dropped = set()
+    for rules in candidates.values():
+        # A hash, not a shuffle, so that a new rule leaves the rest of the sample as it was.
+        rules.sort(key=lambda item: hashlib.sha256(f"{seed} {item.nodeid}".encode()).digest())
+        dropped.update(rules[math.ceil(len(rules) * SAMPLED_SHARE) :])
+    return dropped
+
+
+def is_sampled(item, config):
+    mode = config.getoption("--rules")
+    if not area_of(item) or mode == "all" or config.getoption("keyword"):
+        return False
+    if any(argument.endswith((item.name, item.originalname)) for argument in config.args):
+        return False
+    return mode == "sample" or not item.get_closest_marker("every_rule")
+
+
+def longest_first(items):
+    """Contracts, then files with `long` tests, so that no worker starts one as the others end."""
+    rank = collections.defaultdict(int)
+    for item in items:
+        if item.get_closest_marker("long"):
+            rank[item.path] = max(rank[item.path], 1)
+        if area_of(item):
+            rank[item.path] = max(rank[item.path], 2)
+    return sorted(items, key=lambda item: -rank[item.path])
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    sampled = [item for item in items if is_sampled(item, config)]
+    dropped = left_out(sampled, config.getoption("--rules-seed"))
+    config.hook.pytest_deselected(items=list(dropped))
+    items[:] = longest_first([item for item in items if item not in dropped])
