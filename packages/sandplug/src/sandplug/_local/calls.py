@@ -162,7 +162,7 @@ class _Call:
         except EOFError:
             if self._abandoned:
                 return
-            raise state.gone(self._folder) from None
+            raise state.cut_off(self._folder) from None
         if fields[0] == b"pipes":
             self.ended = False
             self._adopt(descriptors)

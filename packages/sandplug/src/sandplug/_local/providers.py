@@ -15,6 +15,7 @@ from .. import _marks
 from .._errors import ConfigError, SandboxError, SandboxGoneError, UnsupportedError
 from .._plugins import hookimpl
 from .._provider.base import Capabilities, Launch, Provider
+from .._provider.connection import Request
 from .._provider.options import Options
 from .._results import SandboxInfo, SnapshotInfo
 from . import launching, mounts, state
@@ -47,6 +48,7 @@ class _KeeperProvider(Provider[OptionsT]):
 
     def list(self, labels: Mapping[str, str]) -> Iterator[SandboxInfo]:
         root = state.state_folder(self.name)
+        state.remove_old_crash_notes(root)
         for name in filter(state.is_id, os.listdir(root)):
             with contextlib.suppress(SandboxGoneError):
                 record, expires = status(f"{root}/{name}")
@@ -167,7 +169,7 @@ class LocalProvider(_KeeperProvider[LocalOptions]):
         works = not all(troubles.values())
         for engine, trouble in troubles.items():
             if not trouble:
-                yield True, f"engine={engine} starts a sandbox"
+                yield True, f"engine={engine} starts a sandbox and runs a command"
             elif works:
                 yield True, f"engine={engine} does not work, and is not needed"
             else:
@@ -206,17 +208,26 @@ class HostProvider(_KeeperProvider[Options]):
             raise ConfigError(f"host cannot start: {error}.") from error
 
     def diagnose(self) -> Iterator[tuple[bool, str]]:
-        yield os.name == "posix", "needs a POSIX system, and does not isolate"
+        trouble = _trouble_running(HostProvider(Options()))
+        yield not trouble, trouble or "runs a command, and does not isolate"
 
 
 def _trouble_with(engine: str) -> str | None:
     """What keeps the engine from starting a sandbox that has no options."""
+    return _trouble_running(LocalProvider(LocalOptions(engine=engine)))
+
+
+def _trouble_running(provider: Provider[Any]) -> str | None:
+    """What keeps a new sandbox of this provider from running a command."""
     try:
-        provider = LocalProvider(LocalOptions(engine=engine))
-        provider.create(_marks.new_launch({}, keep=False)).destroy()
-    except SandboxError as error:
+        connection = provider.create(_marks.new_launch({}, keep=False))
+        try:
+            output = connection.run(Request(command="echo $((6 * 7))", timeout=60)).output
+        finally:
+            connection.destroy()
+    except (SandboxError, TimeoutError) as error:
         return str(error)
-    return None
+    return None if output == b"42\n" else f"its shell answered {output[:200]!r} to a test"
 
 
 @hookimpl

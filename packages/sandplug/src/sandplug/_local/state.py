@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import socket
+import time
 
 from .. import _folders
 from .._errors import ProviderError, SandboxGoneError, UnsupportedError
+from .keeper.plan import CRASH_SUFFIX
 
+_LAST_WORDS_SECONDS = 0.5
 _ID = re.compile(r"[0-9a-f]{16}")
 
 
@@ -53,8 +57,28 @@ def connect(folder: str, name: str) -> socket.socket:
     return peer
 
 
+def cut_off(folder: str) -> SandboxGoneError:
+    """`gone`, for a call that was under way. A keeper notes a crash before it closes `control`."""
+    with contextlib.suppress(OSError, SandboxGoneError), connect(folder, "control") as keeper:
+        keeper.settimeout(_LAST_WORDS_SECONDS)
+        keeper.recv(1)
+    return gone(folder)
+
+
+def remove_old_crash_notes(root: str) -> None:
+    for name in os.listdir(root):
+        with contextlib.suppress(FileNotFoundError):
+            path = f"{root}/{name}"
+            if name.endswith(CRASH_SUFFIX) and time.time() - os.stat(path).st_mtime > 86400:
+                os.unlink(path)
+
+
 def gone(folder: str) -> SandboxGoneError:
+    name = os.path.basename(folder)
+    if is_id(name):
+        with contextlib.suppress(OSError), open(folder + CRASH_SUFFIX) as note:
+            return SandboxGoneError(f"Sandbox {name} is gone: {note.read()}. Create a new one.")
     return SandboxGoneError(
-        f"Sandbox {os.path.basename(folder)} is gone: it was destroyed, reached its ttl, ended "
+        f"Sandbox {name} is gone: it was destroyed, reached its ttl, ended "
         "with its owner, or is another user's. Create a new one."
     )

@@ -12,7 +12,8 @@ MS_NOSUID, MS_NODEV, MS_BIND, MS_REC, MS_SLAVE = 2, 4, 0x1000, 0x4000, 0x80000
 ATTR_READ_ONLY, ATTR_NOSUID, ATTR_NODEV, ATTR_IDMAP = 1, 2, 4, 0x100000
 PARENT_DEATH_SIGNAL, DUMPABLE, DROP_BOUNDING, SUBREAPER, NO_NEW_PRIVILEGES = 1, 4, 24, 36, 38
 _CWD, _EMPTY_PATH, _RECURSIVE = -100, 0x1000, 0x8000
-_OPEN_TREE, _MOVE_MOUNT, _MOUNT_SETATTR = 428, 429, 442  # The same on every architecture.
+# These numbers are the same on every architecture.
+_OPEN_TREE, _MOVE_MOUNT, _PIDFD_OPEN, _MOUNT_SETATTR = 428, 429, 434, 442
 _KEYCTL = {"x86_64": 250, "aarch64": 219, "riscv64": 219}
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -33,6 +34,11 @@ def call(name: str, *arguments: int | str | bytes | None) -> int:
 
 def prctl(option: int, value: int) -> None:
     call("prctl", option, value, 0, 0, 0)
+
+
+def open_process(pid: int) -> int:
+    """A descriptor that becomes readable at its exit. Not every Python has `os.pidfd_open`."""
+    return call("syscall", _PIDFD_OPEN, pid, 0)
 
 
 def clone_tree(path: str) -> int:

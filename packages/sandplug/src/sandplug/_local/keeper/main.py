@@ -15,7 +15,7 @@ import time
 
 from . import hunting, messages
 from .loop import Loop
-from .plan import UNWRITABLE, Plan, Refusal
+from .plan import CRASH_SUFFIX, UNWRITABLE, Plan, Refusal
 from .spawner import Spawner
 
 if sys.platform == "linux":
@@ -61,14 +61,22 @@ class Keeper:
     def serve(self) -> None:
         owner = self._plan.owner
         self._loop.watch_children(self._exited)
-        if owner and hasattr(os, "pidfd_open"):
+        if owner and sys.platform == "linux":
             with contextlib.suppress(OSError):  # Then the check below notices, a second later.
-                self._loop.watch(os.pidfd_open(owner), self.end)
+                self._loop.watch(linux.open_process(owner), self.end)
         while not self._ending and time.time() < self._expires and owner in (None, os.getppid()):
             self._loop.step(min(self._expires - time.time(), 1))
 
     def end(self, *_: object) -> None:
         self._ending = True
+
+    def crashed(self, reason: str) -> None:
+        """End, and leave the reason beside the folder for clients that find the sandbox gone."""
+        if not self._ending:
+            self.end()
+            os.umask(0o077)
+            with contextlib.suppress(OSError), open(self._plan.folder + CRASH_SUFFIX, "w") as note:
+                note.write(reason)
 
     def dismantle(self) -> None:
         """Whoever asked for this waits for its connection to close, which it does on exit."""
@@ -117,21 +125,28 @@ class Keeper:
             else:
                 messages.send(keeper, [])
                 spawner.serve()
+        except Exception as error:
+            messages.send(keeper, [_describe(error).encode(errors="replace")])
         finally:
             os._exit(1)
 
     def _exited(self, pid: int, code: int) -> None:
         """Without a sandbox, every orphan becomes our child. With one, only its engine is."""
-        if pid == self._spawner or self._init:
-            self.end()
+        if pid == self._spawner:
+            self._hunt(self._held[-1])  # Its last message may give the reason.
+        elif self._init:
+            self.crashed(f"its engine, {self._plan.engine}, ended with code {code}")
 
     def _hunt(self, spawner: socket.socket) -> None:
         try:
-            leader, marker = messages.receive(spawner)[0]
-            hunting.kill_family(int(leader), marker)
+            fields = messages.receive(spawner)[0]
+            if len(fields) == 1:
+                self.crashed(f"its spawner crashed with {fields[0].decode()}")
+                return
+            hunting.kill_family(int(fields[0]), fields[1])
             messages.send(spawner, [])
         except (EOFError, OSError):
-            self.end()
+            self.crashed("its spawner was killed")
 
     def _accept(self, control: socket.socket) -> None:
         client = control.accept()[0]
@@ -163,6 +178,17 @@ def remove_tree(folder: str) -> None:
         line = 'exec 2>/dev/null; rm -rf "$0" || { chmod -R u+rwX "$0"; rm -rf "$0"; }'
         env = {"PATH": "/usr/bin:/bin:/run/current-system/sw/bin"}
         os.waitpid(os.posix_spawn("/bin/sh", ["sh", "-c", line, folder], env), 0)
+
+
+def _describe(error: BaseException) -> str:
+    """The error and its place, without the traceback module, which may be out of sight by now."""
+    trace = error.__traceback__
+    while trace and trace.tb_next:
+        trace = trace.tb_next
+    place = ""
+    if trace:
+        place = f" at {os.path.basename(trace.tb_frame.f_code.co_filename)}:{trace.tb_lineno}"
+    return f"{type(error).__name__}: {error}{place}, under {sys.executable}"
 
 
 def _has_children() -> bool:
@@ -201,10 +227,14 @@ def main() -> None:
     try:
         keeper.build()
         os.write(1, b"ready")
-        _silence()
-        keeper.serve()
     except (OSError, Refusal, EOFError) as error:
         os.write(1, str(error).encode(errors="replace"))
+    else:
+        _silence()
+        try:
+            keeper.serve()
+        except Exception as error:
+            keeper.crashed(f"its keeper crashed with {_describe(error)}")
     finally:
         keeper.dismantle()
     os._exit(0)

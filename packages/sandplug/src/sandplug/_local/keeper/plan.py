@@ -12,6 +12,7 @@ Mount = tuple[str, str, str]
 
 INNER_ID = 1000
 HOSTNAME = "sandbox"
+CRASH_SUFFIX = ".crash"
 UNWRITABLE = "Cannot make the sandbox's folder"
 
 

@@ -16,11 +16,9 @@ import signal
 import socket
 import time
 
-from . import forwarding, messages
+from . import forwarding, messages, starting
 from .loop import Loop
 from .plan import Plan
-
-_RESET_SIGNALS = [int(each) for each in signal.valid_signals() if each < 32]
 
 
 class _Command:
@@ -119,15 +117,7 @@ class Spawner:
             os.chdir(folder)
             step = b"start"
             streams = (stdin, pipes[0][1], pipes[-1][1])
-            command.pid = os.posix_spawn(
-                program,
-                argv,
-                env,
-                file_actions=[(os.POSIX_SPAWN_DUP2, end, n) for n, end in enumerate(streams)],
-                setsid=True,
-                setsigdef=_RESET_SIGNALS,
-                setsigmask=(),
-            )
+            command.pid = starting.start(program, argv, env, streams)
             self._running[command.pid] = command
             if b"s" in flags:
                 _tell(client, b"started")
