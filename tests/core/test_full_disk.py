@@ -93,3 +93,20 @@ def test_a_command_that_fills_the_disk_gives_its_code_and_says_that_output_is_mi
     result = sandbox.execute("cat /dev/zero >filler; seq 9999; exit 9")
     assert (result.exit_code, result.truncated) == (9, True)
     assert "full" in result.output
+
+
+@pytest.mark.parametrize("target", ["/dev/shm/work", "/dev/shm/work/new"])
+def test_a_tree_that_does_not_fit_leaves_each_file_as_it_was(outer, sandbox, tmp_path, target):
+    (tmp_path / "text").write_text("x" * 40_000)
+    sandbox.write("text", "old")
+    fill(outer, leaving=20_000)
+    with pytest.raises(OSError, match="No space"):
+        sandbox.upload(tmp_path, target)
+    assert (
+        outer.execute("cd /dev/shm/work; find . -type f -size -99 -exec cat {} +").output == "old"
+    )
+
+
+def test_a_stream_says_that_output_is_missing(sandbox):
+    process = sandbox.spawn("cat /dev/zero >filler 2>/dev/null; seq 20000")
+    assert "output was lost" in "".join(process.stream())

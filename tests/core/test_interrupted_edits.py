@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -71,3 +72,14 @@ def test_an_edit_that_loses_a_piece_of_its_text_is_still_made_whole(tmp_path):
     (backend.workdir / "file").write_text("a\n")
     assert Sandbox.wrap(backend).edit("file", "a", AFTER) == 1
     assert (backend.workdir / "file").read_text() == f"{AFTER}\n" and backend.lost == 1
+
+
+def test_concurrent_edits_all_land_whatever_ln_calls_a_taken_name(tmp_path):
+    ln = tmp_path / "ln"
+    ln.write_text('#!/bin/sh\n/usr/bin/ln "$@" 2>/dev/null || ! echo "ln: Already exists" >&2\n')
+    ln.chmod(0o755)
+    sandbox = Sandbox.wrap(Shell(tmp_path).replace_tools(ln=ln))
+    sandbox.write("file", "".join(f"<{number}>" for number in range(8)))
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda number: sandbox.edit("file", f"<{number}>", "x"), range(8)))
+    assert sandbox.read_bytes("file") == b"x" * 8

@@ -90,3 +90,54 @@ def test_a_download_that_cannot_be_saved_names_its_destination(local):
 def test_the_working_directory_may_be_a_path_object():
     with create_sandbox("local", workdir=Path("/app")) as sandbox:
         assert sandbox.execute("pwd").output == "/app\n"
+
+
+def test_an_upload_merges_into_what_is_there(anywhere, there, tmp_path):
+    for name in ("a/b/new", "a/.same", "was-a-file/x", "was-a-link", "was-empty"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("new")
+    (tmp_path / "a").chmod(0o750)
+    anywhere.execute(
+        "mkdir -p a/b was-empty; ln -s a was-a-link; "
+        "for name in a/b/kept a/.same was-a-file; do printf old >$name; done",
+        cwd=there,
+    )
+    anywhere.upload(tmp_path, there)
+    listed = anywhere.execute("stat -c %a a; find . ! -type d | sort | xargs grep .", cwd=there)
+    assert listed.output.split() == [
+        "750",
+        "./a/.same:new",
+        "./a/b/kept:old",
+        "./a/b/new:new",
+        "./was-a-file/x:new",
+        "./was-a-link:new",
+        "./was-empty:new",
+    ]
+
+
+def test_an_upload_across_a_mount_keeps_the_old_file_when_the_new_one_does_not_fit(local, tmp_path):
+    (tmp_path / "shm").mkdir()
+    (tmp_path / "shm/file").write_bytes(bytes(100_000))
+    local.execute("printf old >/dev/shm/file; cat /dev/zero >/dev/shm/filler")
+    with pytest.raises(OSError, match="No space"):
+        local.upload(tmp_path, "/dev")
+    assert local.execute("cat /dev/shm/file; ls -A /dev/shm").output == "oldfile\nfiller\n"
+
+
+@pytest.mark.parametrize("first_piece", ["a", "b"])
+def test_a_file_that_is_rewritten_to_a_greater_size_arrives_as_one_version(
+    local, tmp_path, first_piece
+):
+    local.write("file", first_piece * 4 * 2**20 + "a" * 6 * 2**20)
+
+    def rewrite(done, total):
+        if done == 4 * 2**20:
+            local.execute(f"head -c {12 * 2**20} /dev/zero | tr '\\0' b 1<>file")
+
+    if first_piece == "a":
+        with pytest.raises(BlockingIOError):
+            local.download("file", tmp_path / "file", progress=rewrite)
+        assert not (tmp_path / "file").exists()
+    else:
+        local.download("file", tmp_path / "file", progress=rewrite)
+        assert (tmp_path / "file").read_bytes().count(b"b") == 12 * 2**20

@@ -19,10 +19,9 @@ from .._wire.link import Link
 from .._wire.scripts import to_bytes
 from . import arguments
 from .arguments import StrPath
-from .output import Excerpt, TextStream, Whole, too_much_output
+from .output import LOST, LOST_MARKER, Excerpt, TextStream, Whole, too_much_output
 
 TIMEOUT_CODE = 124
-_LOST = "the rest of the output was lost: the sandbox's temporary folder is full or was cleared"
 
 
 async def execute(
@@ -66,7 +65,9 @@ async def execute(
         stream.flush()
     output, truncated = excerpt.render()
     if status.lost_output:
-        output, truncated = f"{output}\n[... {_LOST} ...]\n", True
+        output, truncated = output + LOST_MARKER, True
+        if on_output:
+            on_output(LOST_MARKER)
     code, timed_out = _ending(status)
     return ExecuteResponse(output, code, truncated, timed_out, time.monotonic() - began)
 
@@ -103,7 +104,7 @@ async def run(
         raise too_much_output(limit)
     code, timed_out = _ending(status)
     if status.lost_output or sum(status.sizes.values()) > out.size + err.size:
-        raise OutputLimitError(f"The command exited with code {code}, but {_LOST}.")
+        raise OutputLimitError(f"The command exited with code {code}, but {LOST}.")
     result = RunResult(out.value(), err.value(), code, timed_out, time.monotonic() - began)
     if check and code:
         raise CommandError(result)

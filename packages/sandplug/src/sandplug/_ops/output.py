@@ -7,6 +7,8 @@ from collections.abc import Callable
 
 from .._errors import OutputLimitError
 
+LOST = "the rest of the output was lost: the sandbox's temporary folder is full or was cleared"
+LOST_MARKER = f"\n[... {LOST} ...]\n"
 _CONTINUATION = bytes(range(0x80, 0xC0))
 
 

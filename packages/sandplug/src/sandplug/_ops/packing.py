@@ -32,7 +32,7 @@ class Entry:
 
 def scan(root: str, skipped: list[str]) -> list[Entry]:
     """Everything under `root`, each folder before its content."""
-    entries = [Entry(root, ".", os.lstat(root))]
+    entries = [Entry(root, ".", os.stat(root))]
     for entry in entries:
         if stat.S_ISDIR(entry.status.st_mode):
             with os.scandir(entry.path) as children:
@@ -45,21 +45,13 @@ def scan(root: str, skipped: list[str]) -> list[Entry]:
     return sorted(entries[1:], key=lambda entry: entry.name.split("/"))
 
 
-def folder_names(entries: list[Entry]) -> bytes:
-    return b"".join(to_bytes(entry.name) + b"\0" for entry in _folders(entries))
-
-
 def sealed_folders(entries: list[Entry]) -> bytes:
     """`mode name` for each folder that is not fully open to its owner, innermost first."""
     return b"".join(
         b"%o %s\0" % (entry.status.st_mode & 0o777, to_bytes(entry.name))
-        for entry in reversed(_folders(entries))
-        if ~entry.status.st_mode & stat.S_IRWXU
+        for entry in reversed(entries)
+        if stat.S_ISDIR(entry.status.st_mode) and ~entry.status.st_mode & stat.S_IRWXU
     )
-
-
-def _folders(entries: list[Entry]) -> list[Entry]:
-    return [entry for entry in entries if stat.S_ISDIR(entry.status.st_mode)]
 
 
 def contents(entry: Entry, advance: Callable[[int], None]) -> Iterator[bytes]:

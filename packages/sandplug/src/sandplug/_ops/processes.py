@@ -15,7 +15,7 @@ from .._wire.jobs import RemoteJob, Status, Watch
 from .._wire.link import Link
 from . import arguments, commands
 from .arguments import StrPath
-from .output import TextStream
+from .output import LOST_MARKER, TextStream
 
 _KEPT_HEAD = 2**20
 
@@ -100,6 +100,8 @@ class _Reader:
         if status.exit_code is not None and not status.has_more:
             self._stream.flush()
             self.ended = True
+            if status.lost_output:
+                self._texts.append(LOST_MARKER)
         texts = self._texts.copy()
         self._texts.clear()
         return texts

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import errno
 import functools
+import hashlib
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .._errors import OutputLimitError
 from .._provider.connection import MAX_PIECE_BYTES
@@ -24,9 +25,10 @@ class Stamp:
     links: int
     inode: bytes
     modified: bytes
+    changing: bool = field(compare=False)
 
     def follows(self, first: Stamp) -> bool:
-        """The same content, perhaps with more after it. Hard-linked files are edited in place."""
+        """It may be the same content, with more after it. Hard-linked files are edited in place."""
         grown = self.size > first.size and self.inode == first.inode and self.links == 1
         # Files under /proc have no size, and a new time at each look.
         return self == first or grown or not (self.size or first.size)
@@ -40,22 +42,37 @@ async def fetch(
     limit: int,
     advice: str,
 ) -> Stamp:
-    """Hand each piece and the whole size to `consume`. A change raises `BlockingIOError`."""
-    offset, first = 0, None
+    """Hand each piece and the whole size to `consume`. A change raises `BlockingIOError`.
+
+    A log that grows looks like a file that is rewritten to a greater size. So at the first sign
+    of either, the sandbox takes a digest of the file as it is then, and that version must arrive.
+    """
+    offset, size, first = 0, 0, None
+    received, pinned = hashlib.md5(usedforsecurity=False), None
     while True:
         data, wanted, stamp = await _piece(link, path, offset, first)
-        first = first or stamp
+        if first is None:
+            first, size = stamp, stamp.size
         if not stamp.follows(first):
-            raise OSError(errno.EAGAIN, "The file changed meanwhile; try again", path)
-        if stamp is not first and first.size:
-            data = data[: max(first.size - offset, 0)]  # A growing log ends where it did at first.
+            raise _changed(path)
+        moved = stamp != first or stamp.changing or offset + len(data) > size
+        if moved and stamp.size and not pinned:
+            size, pinned = await _pin_version(link, path)
+            continue  # This piece may be older than that version.
+        if pinned:
+            data = data[: max(size - offset, 0)]
         offset += len(data)
-        if max(first.size, offset) > limit:
+        if max(size, offset) > limit:
             raise OutputLimitError(f"{path} is larger than {limit} bytes. {advice}")
-        await consume(data, first.size)
-        if len(data) < wanted or offset >= first.size > 0:
-            if stamp is not first and offset < first.size:
-                raise malformed("a piece of a file")
+        is_last = len(data) < wanted or offset >= size > 0
+        if pinned or not is_last:
+            received.update(data)
+        if is_last and pinned and received.hexdigest().encode() != pinned:
+            raise _changed(path)
+        if is_last and stamp is not first and offset < size:
+            raise malformed("a piece of a file")
+        await consume(data, size)
+        if is_last:
             return first
 
 
@@ -74,6 +91,19 @@ async def fetch_whole(link: Link, path: str, *, limit: int, advice: str) -> byte
             if not tries_left:
                 raise
     return b"".join(pieces)
+
+
+def _changed(path: str) -> OSError:
+    return OSError(errno.EAGAIN, "The file changed meanwhile; try again", path)
+
+
+async def _pin_version(link: Link, path: str) -> tuple[int, bytes]:
+    size, _, digest = (
+        (await link.look("range.sh", "pin_version", path)).check(path)[0].partition(b" ")
+    )
+    if len(digest) != 32:
+        raise malformed("a digest")
+    return number(size), digest
 
 
 async def _piece(
@@ -114,7 +144,11 @@ async def _native_piece(link: Link, path: str, offset: int) -> tuple[bytes, int,
 def _parse(fields: list[bytes]) -> tuple[bytes, Stamp]:
     try:
         data, stamp = fields
+        stamp, changing, _ = stamp.rstrip().partition(b" changing")
         size, mode, links, inode, modified = stamp.split(b" ", 4)
-        return data, Stamp(number(size), int(mode, 8) & 0o777, number(links), inode, modified)
+        permissions = int(mode, 8) & 0o777
+        return data, Stamp(
+            number(size), permissions, number(links), inode, modified, bool(changing)
+        )
     except ValueError:
         raise malformed("a piece of a file") from None

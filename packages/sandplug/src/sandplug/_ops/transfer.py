@@ -39,27 +39,24 @@ async def upload(
     """Copy a file or a tree of the caller's to the path `remote`, in flat memory.
 
     A tree travels as one archive and is merged into a folder that exists. Modes and links are
-    kept. Links are never followed, unless `local` is one and ends in a slash.
+    kept. Only `local` itself is followed if it is a link. Files are replaced whole.
 
     Args:
         progress: Gets the bytes done and the total. The async twin calls it from a thread.
     """
     source, target = arguments.text(os.fspath(local), "local path"), arguments.path(remote)
-    status = os.lstat(source)
+    status = os.stat(source)
     skipped: list[str] = []
     if stat.S_ISDIR(status.st_mode):
         entries = await link.driver.call(functools.partial(packing.scan, source, skipped))
         meter = _Meter(progress, sum(entry.size for entry in entries))
         await _upload_tree(link, entries, target, status.st_mode & 0o777, meter)
-    elif stat.S_ISLNK(status.st_mode):
-        meter = _Meter(progress)
-        (await link.change("archive.sh", "make_link", target, os.readlink(source))).check(target)
     elif stat.S_ISREG(status.st_mode):
         meter = _Meter(progress, status.st_size)
-        data = packing.contents(packing.Entry(source, "", status), meter.advance)
+        data = packing.contents(packing.Entry(os.path.realpath(source), "", status), meter.advance)
         await writing.replace(link, target, data, mode=status.st_mode & 0o777)
     else:
-        raise OSError(errno.EINVAL, "Not a file, folder or link", source)
+        raise OSError(errno.EINVAL, "Not a file or folder", source)
     if not meter.done:
         meter.advance(0)
     await _finish(link, meter, skipped)
@@ -69,7 +66,6 @@ async def _upload_tree(
     link: Link, entries: list[packing.Entry], target: str, mode: int, meter: _Meter
 ) -> None:
     for step, payload in (
-        ("clear_way", packing.folder_names(entries)),
         ("unpack", packing.archive(entries, meter.advance)),
         ("seal", packing.sealed_folders(entries)),
     ):

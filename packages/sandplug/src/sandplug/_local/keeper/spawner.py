@@ -20,6 +20,10 @@ from . import forwarding, messages, starting
 from .loop import Loop
 from .plan import Plan
 
+# Read now, while the caller's files can still be seen.
+with open(os.path.join(os.path.dirname(__file__), "../../_wire/sh/process_tree.sh"), "rb") as file:
+    _AWAIT_FILTERS = file.read() + b'await_filters "$0"'
+
 
 class _Command:
     def __init__(self, client: socket.socket, outputs: list[int], marker: bytes) -> None:
@@ -29,6 +33,7 @@ class _Command:
         self.pid = 0
         self.patient = False
         self.deadline = 0.0
+        self.code: int | None = None
 
 
 class Spawner:
@@ -130,7 +135,24 @@ class Spawner:
     def _exited(self, pid: int, code: int) -> None:
         if command := self._running.pop(pid, None):
             command.pid = 0
-            _tell(command.client, b"exit", b"%d" % code)
+            if command.code is None:
+                command.code, command.deadline = code, 0
+                if self._await_filters(command, pid):
+                    return
+            _tell(command.client, b"exit", b"%d" % command.code)
+
+    def _await_filters(self, command: _Command, group: int) -> bool:
+        """If processes are left, a script decides when the output is whole, and then exits."""
+        argv = [b"sh", b"-c", _AWAIT_FILTERS, command.marker]
+        try:
+            os.killpg(group, 0)
+            waiter = starting.start(
+                b"/bin/sh", argv, {b"PATH": b"/usr/bin:/bin"}, (self._null,) * 3
+            )
+        except OSError:
+            return False
+        self._running[waiter] = command
+        return True
 
     def _interrupted(self, command: _Command) -> None:
         try:

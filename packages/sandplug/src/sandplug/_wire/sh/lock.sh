@@ -6,12 +6,14 @@ lock() {
   # The id of a mount tells apart processes whose pids mean different things.
   { read -r space _ </proc/self/mountinfo; } 2>/dev/null || space=0
   for base in "$2" /tmp /var/tmp /dev/shm; do
-    # Keeping the refusal costs a process, so the first try does without.
-    until mark_as_ours "$base/.sandplug-lock.$1" 2>/dev/null ||
-      refusal=$(mark_as_ours "$base/.sandplug-lock.$1" 2>&1); do
-      case $refusal in *"File exists") ;; *) continue 2 ;; esac
-      break_if_dead "$base/.sandplug-lock.$1"
-      sleep "0.0$((${self%%.*} % 4 + 1))"
+    until mark_as_ours "$base/.sandplug-lock.$1" 2>/dev/null; do
+      if [ -L "$base/.sandplug-lock.$1" ]; then
+        break_if_dead "$base/.sandplug-lock.$1"
+        sleep "0.0$((${self%%.*} % 4 + 1))"
+      else
+        # Going on to the next folder after a mere release would give the lock two holders.
+        refusal=$(could_take "$base/.sandplug-lock.$1" 2>&1) || continue 2
+      fi
     done
     held=$base/.sandplug-lock.$1
     return
@@ -21,6 +23,8 @@ lock() {
 }
 
 mark_as_ours() { LC_ALL=C ln -sn "$space-$self.$token" "$1"; }
+
+could_take() { { [ ! -e "$1" ] || [ -L "$1" ]; } && mark_as_ours "$1.$token" && rm -f "$1.$token"; }
 
 # Of all who find the holder dead, only the one with the right to break its lock does so.
 break_if_dead() {

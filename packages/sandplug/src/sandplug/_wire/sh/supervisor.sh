@@ -5,6 +5,7 @@
 #   out-end.N    the command's own output ends at N; background processes wrote the rest
 #   out-lost     some output could not be stored
 # Nothing on the way to the command may use "&", which would make it ignore SIGINT for good.
+. ./process_tree.sh
 
 job=${0%/*}
 origin=1000000000000000
@@ -47,6 +48,7 @@ attend() {
   )
   code=$?
   [ -z "$watchdog" ] || kill -USR1 "$watchdog"
+  for entry in leader.*; do kill -0 "-${entry#*.}" && await_filters "$marker"; done
   if [ ! -e "$job/supervisor.$$" ]; then # The command has cleared the temporary folder.
     (umask 077 && mkdir -p "$job") && cd "$job" && touch out-lost err-lost "supervisor.$$"
   fi
@@ -141,7 +143,6 @@ settle() {
   done
 }
 
-# Freezes the command's processes until no new one turns up, then kills them all.
 stop() {
   cd "$job" || exit
   leader=
@@ -149,34 +150,7 @@ stop() {
     has why.* || true >"why.$1"
     for entry in leader.*; do has "$entry" && leader=${entry#*.}; done
   fi
-  victims='' rounds=0
-  while found=$(relatives) && [ "$found" ] && [ "$((rounds += 1))" -le 50 ]; do
-    # shellcheck disable=SC2086
-    kill -STOP $found
-    victims="$victims $found"
-  done
-  # shellcheck disable=SC2086
-  kill -9 $victims ${leader:+"-$leader" "$leader"}
-  return 0
-}
-
-# Those that carry the marker, and all that share a session with one or descend from one.
-relatives() {
-  # Not -F, with which BusyBox stops at the first NUL.
-  marked=$(grep -l "SANDPLUG_JOB=$marker" /proc/[0-9]*/environ | tr -c 0-9 ' ')
-  cat /proc/[0-9]*/stat | awk -v seeds="$leader $marked" -v known="$victims" '
-    { pid = $1; sub(/.*\) /, ""); parent[pid] = $2; session[pid] = $4 }
-    END {
-      for (n = split(seeds known, list); n; n--) ours[list[n]] = 1
-      do {
-        grown = 0
-        for (pid in parent)
-          if (!(pid in ours) && (parent[pid] in ours || session[pid] in ours))
-            grown = ours[pid] = 1
-      } while (grown)
-      for (n = split(known, list); n; n--) delete parent[list[n]]
-      for (pid in parent) if (pid in ours) printf "%s ", pid
-    }'
+  kill_tree "$leader" "$marker"
 }
 
 folder=$SANDPLUG_FOLDER input=/dev/null

@@ -96,6 +96,14 @@ class ProcessRules(Rules, area="processes"):
         assert running(sb, pid) == [pid]
         sh(sb, f"kill {pid}")
 
+    def test_output_that_passes_through_a_filter_is_waited_for(self, sb: Sandbox) -> None:
+        first_program(sb, "bash")
+        assert sh(sb, "exec > >(tee build.log) 2>&1; echo hello") == "hello\n"
+        assert sh(sb, "exec > >(sleep 0.2; cat); echo slow") == "slow\n"
+        with self.promptly():
+            pid = sh(sb, f"exec > >(tee build.log) 2>&1; {self.long_sleep} & echo $!").strip()
+        sh(sb, f"kill {int(pid)}")
+
     def test_a_background_server_may_go_on_logging(self, sb: Sandbox) -> None:
         """Keep reading a finished command's pipes: a job that writes to a closed one dies."""
         logs = "yes | head -c 300000 && echo more >&2"

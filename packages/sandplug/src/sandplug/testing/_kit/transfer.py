@@ -90,6 +90,15 @@ class TransferRules(Rules, area="transfer"):
         sb.upload(tmp_path / "up", "tree")
         assert sh(sb, "readlink tree/link; cat tree/link 2>/dev/null; :") == "../private\n"
 
+    def test_an_upload_of_a_link_sends_what_it_names(self, sb: Sandbox, tmp_path: Path) -> None:
+        (tmp_path / "real").mkdir()
+        (tmp_path / "real/data.csv").write_text("a,b\n")
+        (tmp_path / "file").symlink_to("real/data.csv")
+        (tmp_path / "folder").symlink_to("real")
+        sb.upload(tmp_path / "file", "file")
+        sb.upload(tmp_path / "folder", "folder")
+        assert sh(sb, "find . -type l; cat file folder/data.csv") == "a,b\na,b\n"
+
     def test_a_download_skips_links_that_point_outside(self, sb: Sandbox, tmp_path: Path) -> None:
         plant(sb, {"tree/file": ""}, "ln -s / tree/absolute; ln -s ../.. tree/relative")
         with pytest.warns(UserWarning, match="absolute"):
