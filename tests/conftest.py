@@ -2,6 +2,7 @@ import os
 import shutil
 import signal
 import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -9,6 +10,9 @@ from hypothesis import HealthCheck, settings
 from sandplug import create_sandbox
 from tests.support import guard
 from tests.support.backends import TRANSPORTS, open_transport
+
+# A folder with requirements of its own has an environment of its own, and runs only when named.
+collect_ignore = [path.parent.name for path in Path(__file__).parent.glob("*/requirements.txt")]
 
 settings.register_profile(
     "quick",

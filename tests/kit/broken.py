@@ -1,8 +1,12 @@
-"""Providers that each have one flaw. Those that leak or run amok do so inside `local`."""
+"""Providers that each have one flaw. Those that leak or run amok do so inside `local`.
+
+Every `broken_*.py` beside this file adds more, with `breaks`.
+"""
 
 import asyncio
 import contextlib
 import dataclasses
+import importlib
 import os
 import re
 import threading
@@ -349,3 +353,7 @@ def install(folder):
     )
     points = "".join(f"{provider.name} = {__name__}\n" for provider in sandplug_providers())
     (metadata / "entry_points.txt").write_text(f"[sandplug]\n{points}")
+
+
+for _path in sorted(Path(__file__).parent.glob("broken_*.py")):
+    importlib.import_module(f"tests.kit.{_path.stem}")
