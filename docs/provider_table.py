@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from sandplug._catalogue import describe
+from sandplug._config.catalogue import describe
 from sandplug.provider import Options
 
 PAGE = Path(__file__).parent / "providers" / "index.md"

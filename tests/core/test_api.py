@@ -10,7 +10,12 @@ from sandplug import Sandbox, SandboxBackendProtocol
 
 PUBLIC = {name for name in vars(Sandbox) if not name.startswith("_")}
 BLOCKING = sorted(
-    name for name in PUBLIC if inspect.isfunction(vars(Sandbox)[name]) and name[0] != "a"
+    name
+    for name in PUBLIC
+    if inspect.isfunction(vars(Sandbox)[name])
+    and name[0] != "a"
+    # These do no I/O, and give an object that serves both styles.
+    and name not in ("fork", "shell")
 )
 
 
@@ -20,7 +25,7 @@ def test_every_method_has_an_async_twin_with_its_signature(name):
     assert inspect.iscoroutinefunction(twin)
     assert not inspect.iscoroutinefunction(inspect.unwrap(blocking))
     assert inspect.signature(twin) == inspect.signature(blocking)
-    assert "link" not in typing.get_type_hints(blocking)
+    assert "runtime" not in typing.get_type_hints(blocking)
     assert blocking.__doc__
 
 

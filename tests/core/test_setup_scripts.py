@@ -4,7 +4,7 @@ import logging
 import pytest
 
 from sandplug import ConfigError, SetupError, create_sandbox, list_sandboxes
-from sandplug._ops import setup
+from sandplug._ops.commands import setup
 
 
 @pytest.fixture

@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sandplug import ConfigError, create_sandbox, list_sandboxes, open_sandbox
-from sandplug._plugins import load_provider, provider_names
-from sandplug._spec import parse, resolve
+from sandplug._config.plugins import load_provider, provider_names
+from sandplug._config.spec import parse, resolve
 
 
 def options(spec, **keywords):

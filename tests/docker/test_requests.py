@@ -60,7 +60,7 @@ def test_an_archive_has_none_of_the_padding_that_breaks_podmans_pipe(size, block
 
 
 def test_a_file_is_fetched_as_an_archive(sandbox):
-    connection = sandbox._channel.connection
+    connection = sandbox._state.connection
     connection.put_file("/tmp/it's é", b"\0\xff" * 1000)
     assert connection.get_file("/tmp/it's é", 2000) == b"\0\xff" * 1000
     assert len(connection.get_file("/tmp/it's é", 10)) < 20

@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from docs.provider_table import PROVIDERS
-from sandplug._plugins import load_provider
+from sandplug._config.plugins import load_provider
 from tests.everywhere import agent
 from tests.support.podman import podman_engine
 

@@ -22,7 +22,7 @@ from sandplug import (
     list_sandboxes,
     open_sandbox,
 )
-from sandplug._plugins import load_provider
+from sandplug._config.plugins import load_provider
 from sandplug.testing.emulation import Fault
 from tests.daytona import test_faults as daytona
 from tests.langsmith import test_faults as langsmith

@@ -1,5 +1,5 @@
 from docs import provider_table
-from sandplug._plugins import load_provider
+from sandplug._config.plugins import load_provider
 
 
 def test_the_table_of_providers_is_current():

@@ -5,7 +5,9 @@ import tempfile
 
 import pytest
 
-from sandplug import _ownership, _spec, list_sandboxes, open_sandbox
+from sandplug import list_sandboxes, open_sandbox
+from sandplug._config import spec as specs
+from sandplug._lifecycle import ownership
 from sandplug._provider import waiting
 from tests.lifecycle.cloud import CloudProvider, Service
 from tests.lifecycle.helpers import eventually
@@ -28,12 +30,12 @@ def state(monkeypatch):
 @pytest.fixture
 def cloud(monkeypatch, state):
     """The service behind the provider `cloud`. Every client of it must end up closed."""
-    service, load = Service(), _spec.load_provider
+    service, load = Service(), specs.load_provider
     monkeypatch.setattr(CloudProvider, "service", service, raising=False)
     monkeypatch.setattr(
-        _spec, "load_provider", lambda name: CloudProvider if name == "cloud" else load(name)
+        specs, "load_provider", lambda name: CloudProvider if name == "cloud" else load(name)
     )
-    for module in (_ownership, waiting):
+    for module in (ownership, waiting):
         monkeypatch.setattr(module, "PAUSES", (0.01, 0.02, 0.03, 0.04))
     yield service
     service.stop()

@@ -6,8 +6,9 @@ import sys
 
 import pytest
 
-from sandplug import ProviderError, _cli, _marks, _ownership, create_sandbox, list_sandboxes
+from sandplug import ProviderError, _cli, create_sandbox, list_sandboxes
 from sandplug._cli import inspecting
+from sandplug._lifecycle import marks, ownership
 from tests.lifecycle.cloud import CloudProvider
 from tests.lifecycle.helpers import leftovers
 
@@ -64,7 +65,7 @@ def test_rm_goes_on_after_a_failure_and_does_nothing_after_a_typo(cli, local):
 
 
 def test_reap(cli, cloud):
-    living = cloud.add(mark := _marks.new_launch({}, keep=False).mark)
+    living = cloud.add(mark := marks.new_launch({}, keep=False).mark)
     orphan = cloud.add(mark.rpartition("-")[0] + "-1")
     row = cli("reap", "-s", "cloud", "--dry-run")[1].splitlines()[1].split()
     assert row[:3] == [f"cloud://{orphan}", "running", "dead"] and not cloud.ended
@@ -109,7 +110,7 @@ def test_a_sandbox_that_is_left_behind_is_reported(cli, cloud, script):
     cloud.before["destroy"] = [ProviderError("stuck")]
     code, _, complaint = cli("create", "-s", "cloud", "--setup", script("false"))
     assert code == 125 and "box1 is left to its ttl: stuck" in complaint
-    (left,) = (each for each in _ownership._owned if each.connection.id == "box1")
+    (left,) = (each for each in ownership._owned if each.connection.id == "box1")
     left.close()
 
 

@@ -12,12 +12,12 @@ import pytest
 from sandplug import (
     ProviderError,
     Sessions,
-    _marks,
     create_sandbox,
     list_sandboxes,
     list_snapshots,
     open_sandbox,
 )
+from sandplug._lifecycle import marks
 from sandplug._local import snapshots, state
 from tests.lifecycle.helpers import leftovers
 
@@ -34,18 +34,18 @@ DIGEST = "c072950f76b61ff5f5dc73e671eb131e36f45bc6"
     ],
 )
 def test_marks_are_read(mark, holder):
-    assert _marks.is_ours(mark) and _marks.holder_of(mark) == holder
+    assert marks.is_ours(mark) and marks.holder_of(mark) == holder
 
 
 def test_marks_and_labels_are_written():
     assert hashlib.sha256(b"7:default3:app4:zo\xc3\xab").hexdigest()[:40] == DIGEST
-    assert _marks.session_digest("default", ("app", "zo\xeb")) == DIGEST
-    bound = _marks.new_launch({"team": "a"}, keep=False, session=DIGEST)
+    assert marks.session_digest("default", ("app", "zo\xeb")) == DIGEST
+    bound = marks.new_launch({"team": "a"}, keep=False, session=DIGEST)
     assert re.fullmatch(f"sp1-[0-9a-f]{{16}}-s-{DIGEST}", bound.mark) and len(bound.mark) == 63
     ours = {"sandplug": "1", "sandplug-mark": bound.mark, "sandplug-session": DIGEST}
     assert bound.labels == {"team": "a", **ours}
-    assert re.fullmatch("sp1-[0-9a-f]{16}-k", _marks.new_launch({}, keep=True).mark)
-    owned = _marks.new_launch({}, keep=False).mark
+    assert re.fullmatch("sp1-[0-9a-f]{16}-k", marks.new_launch({}, keep=True).mark)
+    owned = marks.new_launch({}, keep=False).mark
     assert re.fullmatch(r"sp1-[0-9a-f]{16}-o-[0-9a-f]{12}-\d+-[0-9a-f]+", owned)
 
 
@@ -64,7 +64,7 @@ def test_a_store_record_a_lock_and_a_note(cloud, state):
         assert store == sample
         assert f"cloud-{DIGEST}" in [path.name for path in leftovers(state)]
         creator, ready = sb.execute("cat ~/.sandplug-session.21df3653491bd9f7").output.split()
-        assert (_marks.holder_of(creator), ready) == ("process", "ready")
+        assert (marks.holder_of(creator), ready) == ("process", "ready")
     with Sessions("cloud", store=sample).lease("app", "zo\xeb") as sb:
         assert (sb.id, sb.is_new) == ("box1", False)
 

@@ -156,7 +156,7 @@ def test_a_kept_sandbox_survives_its_creators_terminal_and_holds_none_of_its_pip
 def test_what_a_killed_keeper_leaves_is_swept(sweeper, spec, word, state):
     sb = open_sandbox(spec)
     sb.execute(f"sh -c 'sleep 200; : {word}' &")
-    os.kill(sb._holding.connection._keeper.pid, signal.SIGKILL)
+    os.kill(sb._ownership.connection._keeper.pid, signal.SIGKILL)
     eventually(lambda: not processes_with(word))
     if sweeper == "listing":
         eventually(lambda: reap("local") == [] and not leftovers(state))

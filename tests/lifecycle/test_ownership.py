@@ -17,7 +17,6 @@ from sandplug import (
     SandboxGoneError,
     Sessions,
     SetupError,
-    _marks,
     alist_sandboxes,
     aopen_sandbox,
     areap,
@@ -26,12 +25,13 @@ from sandplug import (
     open_sandbox,
     reap,
 )
+from sandplug._lifecycle import marks
 from tests.lifecycle.cloud import KEY
 from tests.lifecycle.helpers import eventually, leftovers, output_of
 
 
 def dead_owners_mark():
-    return output_of("from sandplug import _marks; print(_marks.new_launch({}, keep=False).mark)")
+    return output_of("from sandplug import _marks; print(marks.new_launch({}, keep=False).mark)")
 
 
 def test_nothing_happens_until_the_block(cloud):
@@ -210,14 +210,14 @@ def test_attaching_resumes_and_restores_settings_and_the_uri_has_no_secret(cloud
 
 def test_reap_takes_only_those_whose_owner_is_known_to_be_dead(cloud):
     dead = dead_owners_mark()
-    ours = _marks.new_launch({}, keep=False).mark
+    ours = marks.new_launch({}, keep=False).mark
     spared = [
         cloud.add(mark)
         for mark in (
             ours,
-            _marks.new_launch({}, keep=True).mark,
-            _marks.new_launch({}, keep=True, session="ab").mark,
-            dead.replace(_marks._machine(), "0" * 12),
+            marks.new_launch({}, keep=True).mark,
+            marks.new_launch({}, keep=True, session="ab").mark,
+            dead.replace(marks._machine(), "0" * 12),
             dead.replace("sp1", "sp2"),
         )
     ]
@@ -284,7 +284,7 @@ def test_an_sdk_that_dies_at_exit_is_replaced_by_a_new_process(ending, state, tm
     source = f"""
         sys.path.append(sys.argv[1])
         import atexit, brittle, sandplug
-        sandplug._spec.load_provider = lambda name: brittle.Brittle
+        sandplug._config.spec.load_provider = lambda name: brittle.Brittle
         sb = open_sandbox("local")
         os.environ["SANDPLUG_STATE_DIR"] = sys.argv[1]
         {ending}

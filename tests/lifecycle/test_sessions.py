@@ -19,12 +19,11 @@ from sandplug import (
     SandboxGoneError,
     Sessions,
     SetupError,
-    _binding,
-    _keylocks,
-    _marks,
     list_sandboxes,
     reap,
 )
+from sandplug._lifecycle import marks
+from sandplug._sessions import bindings, locks
 from tests.lifecycle.cloud import KEY
 from tests.lifecycle.helpers import eventually, leftovers, output_of, program
 
@@ -48,7 +47,7 @@ def provider(request, cloud):
 @pytest.fixture
 def many_machines(monkeypatch):
     """Leases on different machines share no lock."""
-    monkeypatch.setattr(_keylocks, "_try_lock", lambda _: True)
+    monkeypatch.setattr(locks, "_try_lock", lambda _: True)
 
 
 def test_a_key_keeps_its_sandbox_until_it_is_ended(provider, script, state):
@@ -102,7 +101,7 @@ def test_keys_that_look_alike_get_sandboxes_of_their_own():
 
 @given(st.lists(st.lists(st.text("01:,\0\ud800", max_size=3), min_size=2, max_size=3), max_size=60))
 def test_different_keys_have_different_digests(keys):
-    digests = {_marks.session_digest(namespace, key) for namespace, *key in keys}
+    digests = {marks.session_digest(namespace, key) for namespace, *key in keys}
     assert len(digests) == len(set(map(tuple, keys)))
 
 
@@ -216,7 +215,7 @@ def test_a_lagging_listing_neither_doubles_nor_revives_a_sandbox(cloud):
 
 
 def test_a_sandbox_that_is_never_listed_is_not_left_behind(cloud, monkeypatch):
-    monkeypatch.setattr(_binding, "LISTING_SECONDS", 0.1)
+    monkeypatch.setattr(bindings, "LISTING_SECONDS", 0.1)
     cloud.lag = 3600
     with pytest.raises(ProviderError, match="listing"):
         visit(Sessions("cloud"), "k")
@@ -250,7 +249,7 @@ def test_a_sandbox_whose_creator_died_in_mid_setup_is_never_handed_out(script):
 
 
 def test_a_sandbox_that_lost_its_notes_keeps_its_files(monkeypatch):
-    monkeypatch.setattr(_binding, "NOTE_SECONDS", 0.1)
+    monkeypatch.setattr(bindings, "NOTE_SECONDS", 0.1)
     with Sessions("local").lease("k") as sb:
         sb.run("echo work > file; rm /tmp/.sandplug-session* ~/.sandplug-session*", check=True)
     with Sessions("local").lease("k") as sb:

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from sandplug import ProviderError, SandboxGoneError, create_sandbox
+from sandplug._config.spec import resolve
 from sandplug._local import launching
-from sandplug._spec import resolve
 
 OLD_C_LIBRARY = """
 import os

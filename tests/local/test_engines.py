@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 from sandplug import ConfigError, UnsupportedError, create_sandbox, list_sandboxes, open_sandbox
+from sandplug._config.spec import resolve
 from sandplug._local import mounts
-from sandplug._spec import resolve
 from tests.support.backends import tool
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from sandplug._plugins import load_provider, provider_names
+from sandplug._config.plugins import load_provider, provider_names
 
 ROOT = Path(__file__).parents[2]
 BLOCK = re.compile(r"^(<!-- not run -->\n+)?```python\n(.*?)^```", re.M | re.S)

@@ -15,7 +15,7 @@ from sandplug.provider import Request
 
 from ._gateway import Gateway, GatewayError
 from ._http import Json, as_object, as_text, excerpt
-from ._loop import Errand
+from ._loop import ShieldedCall
 
 logger = logging.getLogger("sandplug.agentkit")
 
@@ -49,7 +49,7 @@ class Shells:
         self._gateway = gateway
         self._reply_bytes = reply_bytes
         self._idle: list[str] = []
-        self._retiring: set[Errand[None]] = set()
+        self._retiring: set[ShieldedCall[None]] = set()
         self._gone = False
         self._missing_since: float | None = None
 
@@ -155,7 +155,7 @@ class Shells:
         """Close it in the background. `None` means that nothing runs in it."""
         self._retiring = {errand for errand in self._retiring if not errand.done}
         if not self._gone:
-            self._retiring.add(Errand(functools.partial(self._end, shell, patience)))
+            self._retiring.add(ShieldedCall(functools.partial(self._end, shell, patience)))
 
     async def _end(self, shell: str, patience: float | None) -> None:
         running, reply = patience is not None, dict[str, Any]()

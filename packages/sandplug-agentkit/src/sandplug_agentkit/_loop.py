@@ -57,7 +57,7 @@ def _start_loop() -> _Loop:
 _loop = PerProcess(_start_loop)
 
 
-class Errand(Generic[T]):
+class ShieldedCall(Generic[T]):
     """A call that starts on our loop at once. It may be used from any thread or loop."""
 
     def __init__(self, function: Callable[[], Awaitable[T]]) -> None:
@@ -116,7 +116,7 @@ class Errand(Generic[T]):
 
 
 def run(function: Callable[[], Awaitable[T]]) -> T:
-    errand = Errand(function)
+    errand = ShieldedCall(function)
     try:
         errand.wait()
     except BaseException:
@@ -126,7 +126,7 @@ def run(function: Callable[[], Awaitable[T]]) -> T:
 
 
 async def arun(function: Callable[[], Awaitable[T]]) -> T:
-    errand = Errand(function)
+    errand = ShieldedCall(function)
     try:
         await errand.await_end()
     except BaseException:

@@ -12,6 +12,7 @@ from ._errors import (
     OutcomeUnknownError,
     OutputLimitError,
     ProviderError,
+    QuotaExceededError,
     SandboxBusyError,
     SandboxError,
     SandboxGoneError,
@@ -33,9 +34,30 @@ from ._results import (
     SnapshotInfo,
 )
 
+__version__ = "0.2.0"
+
 # The rest needs pydantic and anyio. A framework that only names the protocol pays for neither.
+_HOMES = {
+    "._lifecycle.opening": ("aopen_sandbox", "create_sandbox", "open_sandbox"),
+    "._lifecycle.inventory": (
+        "adelete_snapshot",
+        "alist_sandboxes",
+        "alist_snapshots",
+        "areap",
+        "delete_snapshot",
+        "list_sandboxes",
+        "list_snapshots",
+        "reap",
+    ),
+    "._process": ("Process",),
+    "._provider.capabilities": ("Capabilities",),
+    "._sandbox": ("Sandbox", "SandboxContext"),
+    "._sessions.pool": ("SandboxPool",),
+    "._sessions.sessions": ("Sessions",),
+}
+
 if TYPE_CHECKING:
-    from ._inventory import (
+    from ._lifecycle.inventory import (
         adelete_snapshot,
         alist_sandboxes,
         alist_snapshots,
@@ -45,31 +67,23 @@ if TYPE_CHECKING:
         list_snapshots,
         reap,
     )
-    from ._opening import aopen_sandbox, create_sandbox, open_sandbox
-    from ._ops.processes import Process
-    from ._pool import SandboxPool
-    from ._provider.base import Capabilities
-    from ._sandbox import Sandbox
-    from ._sessions import Sessions
+    from ._lifecycle.opening import aopen_sandbox, create_sandbox, open_sandbox
+    from ._process import Process
+    from ._provider.capabilities import Capabilities
+    from ._sandbox import Sandbox, SandboxContext
+    from ._sessions.pool import SandboxPool
+    from ._sessions.sessions import Sessions
 else:
 
     def __getattr__(name: str) -> object:
-        if name in __all__:
-            for home in (
-                "_opening",
-                "_ops.processes",
-                "_provider.base",
-                "_inventory",
-                "_sessions",
-                "_pool",
-            ):
-                if value := getattr(importlib.import_module(f"{__name__}.{home}"), name, None):
-                    globals()[name] = value
-                    return value
+        for home, names in _HOMES.items():
+            if name in names:
+                globals()[name] = getattr(importlib.import_module(home, __name__), name)
+                return globals()[name]
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:
-        return __all__
+        return [*__all__, "__version__"]
 
 
 __all__ = [
@@ -89,11 +103,13 @@ __all__ = [
     "OutputLimitError",
     "Process",
     "ProviderError",
+    "QuotaExceededError",
     "ReadResult",
     "RunResult",
     "Sandbox",
     "SandboxBackendProtocol",
     "SandboxBusyError",
+    "SandboxContext",
     "SandboxError",
     "SandboxGoneError",
     "SandboxInfo",

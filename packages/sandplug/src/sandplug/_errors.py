@@ -28,12 +28,24 @@ class ProviderError(SandboxError):
         self.retryable = retryable
 
 
+class QuotaExceededError(ProviderError):
+    """No more sandboxes fit the account's quota, or a cap of your own, until some have ended."""
+
+
 class UnsupportedError(SandboxError):
     """The provider, the image or this machine cannot do what was asked."""
 
 
 class SandboxGoneError(SandboxError):
-    """The sandbox has expired, was destroyed or never existed, or this handle is closed."""
+    """The sandbox has expired, was destroyed or never existed, or this handle is closed.
+
+    Where the provider knows, `reason` is `expired`, `removed`, `evicted`, `out-of-memory` or
+    `failed`. Otherwise it is `None`.
+    """
+
+    def __init__(self, *args: object, reason: str | None = None) -> None:
+        super().__init__(*args)
+        self.reason = reason
 
 
 class SandboxBusyError(SandboxError):

@@ -11,13 +11,17 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class ExecuteResponse:
-    """A command's result as a model should see it: both streams as one bounded text."""
+    """A command's result as a model should see it: both streams as one bounded text.
+
+    `out_of_memory` means that the `memory` limit killed one of its processes, where that is known.
+    """
 
     output: str
     exit_code: int
     truncated: bool = False
     timed_out: bool = False
     duration: float = 0.0
+    out_of_memory: bool = False
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ class RunResult:
     exit_code: int
     timed_out: bool = False
     duration: float = 0.0
+    out_of_memory: bool = False
 
 
 @dataclass(frozen=True)
@@ -136,3 +141,4 @@ class SnapshotInfo:
 
     id: str
     created: float | None = None
+    labels: Mapping[str, str] = field(default_factory=dict, hash=False)

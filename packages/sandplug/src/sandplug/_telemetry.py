@@ -9,8 +9,9 @@ import functools
 import logging
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 from ._results import ExecuteResponse, RunResult
@@ -19,22 +20,28 @@ logger = logging.getLogger("sandplug")
 logger.addHandler(logging.NullHandler())
 
 
+@dataclass
+class Subject:
+    """The sandbox that a span or a log record is about. It has no id until it is created."""
+
+    provider: str
+    sandbox_id: str | None = None
+
+    def attributes(self) -> dict[str, str | int]:
+        known = {"sandplug.provider": self.provider, "sandplug.sandbox.id": self.sandbox_id}
+        return {name: str(value) for name, value in known.items() if value}
+
+
 class Observation:
     """What an operation tells about itself as it goes. This one records nothing."""
-
-    def identify(self, sandbox_id: str) -> None: ...
 
     def report(self, result: object) -> None: ...
 
 
 class _Record(Observation):
-    def __init__(self, provider: str, sandbox_id: str | None) -> None:
-        self.attributes: dict[str, str | int] = {"sandplug.provider": provider}
-        if sandbox_id:
-            self.identify(sandbox_id)
-
-    def identify(self, sandbox_id: str) -> None:
-        self.attributes["sandplug.sandbox.id"] = str(sandbox_id)
+    def __init__(self, subject: Subject) -> None:
+        self.subject = subject
+        self.attributes = subject.attributes()
 
     def report(self, result: object) -> None:
         if isinstance(result, ExecuteResponse | RunResult):
@@ -46,11 +53,11 @@ _UNOBSERVED = nullcontext(Observation())
 
 
 def observe(
-    operation: str, provider: str, sandbox_id: str | None
+    operation: str, subject: Subject, arguments: Sequence[object] = ()
 ) -> AbstractContextManager[Observation]:
     # A program that traces has imported the API itself, so no other pays for the import.
     if "opentelemetry.trace" in sys.modules or logger.isEnabledFor(logging.DEBUG):
-        return _recording(operation, _Record(provider, sandbox_id))
+        return _recording(operation, _Record(subject))
     return _UNOBSERVED
 
 
@@ -64,6 +71,7 @@ def _recording(operation: str, record: _Record) -> Iterator[Observation]:
             attributes["error.type"] = type(error).__name__
             raise
         finally:
+            attributes |= record.subject.attributes()
             logger.debug("%s took %.3f s: %s", operation, time.monotonic() - began, attributes)
 
 

@@ -8,33 +8,37 @@ A package registers its `Provider` with one hook, in a module that the entry-poi
         return [MyProvider]
 """
 
-from ._plugins import hookimpl
-from ._provider.base import MARK_LABEL, Capabilities, Launch, Provider
-from ._provider.connection import (
+from ._config.plugins import hookimpl
+from ._provider.abilities import (
     CodeRequest,
-    Connection,
     Job,
-    Limits,
-    Reply,
-    Request,
+    Stream,
     SupportsAsync,
+    SupportsAsyncio,
     SupportsCode,
+    SupportsDeniedHosts,
     SupportsEndpoint,
     SupportsExtend,
     SupportsJobs,
     SupportsPause,
     SupportsPreparation,
+    SupportsRecordedOptions,
     SupportsSettings,
     SupportsSkills,
     SupportsSnapshot,
+    SupportsSnapshotLabels,
+    SupportsStreams,
     SupportsTransfer,
 )
+from ._provider.base import MARK_LABEL, Launch, Provider
+from ._provider.capabilities import Capabilities
+from ._provider.connection import Connection, Limits, Reply, Request
 from ._provider.forking import PerProcess
 from ._provider.options import Options, split_hosts
-from ._provider.translation import error_for_status, translating
+from ._provider.translation import error_for_status, explaining, translating
 from ._provider.transport import first_secret, read_up_to
 from ._provider.values import AnyCase, CommaSeparated, Duration, Size, Switch
-from ._provider.waiting import wait_until
+from ._provider.waiting import retrying, wait_until
 
 __all__ = [
     "MARK_LABEL",
@@ -53,22 +57,30 @@ __all__ = [
     "Reply",
     "Request",
     "Size",
+    "Stream",
     "SupportsAsync",
+    "SupportsAsyncio",
     "SupportsCode",
+    "SupportsDeniedHosts",
     "SupportsEndpoint",
     "SupportsExtend",
     "SupportsJobs",
     "SupportsPause",
     "SupportsPreparation",
+    "SupportsRecordedOptions",
     "SupportsSettings",
     "SupportsSkills",
     "SupportsSnapshot",
+    "SupportsSnapshotLabels",
+    "SupportsStreams",
     "SupportsTransfer",
     "Switch",
     "error_for_status",
+    "explaining",
     "first_secret",
     "hookimpl",
     "read_up_to",
+    "retrying",
     "split_hosts",
     "translating",
     "wait_until",

@@ -27,7 +27,7 @@ class Feed:
     def __init__(self, produce: Produce) -> None:
         self._queue: asyncio.Queue[TaskEvent | None] = asyncio.Queue()
         self._holding = self._submitting = False
-        self._errand = _loop.Errand(lambda: self._produce(produce))
+        self._errand = _loop.ShieldedCall(lambda: self._produce(produce))
         _open[self] = os.getpid()
 
     def events(self) -> Generator[TaskEvent, None, None]:

@@ -22,7 +22,7 @@ from sandplug import (
 )
 
 from .._connection import EndpointConnection
-from .._loop import Errand, in_thread
+from .._loop import ShieldedCall, in_thread
 from .._session import Session
 from .a2a import A2AAgent
 from .agent import Assignment, Emit, RemoteAgent
@@ -141,7 +141,7 @@ class Job:
             ) from refusal
 
     async def _supervise(self, agent: RemoteAgent, sandbox_id: str) -> str:
-        errand = Errand(functools.partial(_perform, agent))
+        errand = ShieldedCall(functools.partial(_perform, agent))
         cause, what = None, f"The task did not end within {self.budget.request_timeout:g} s."
         try:
             with anyio.move_on_after(self.budget.request_timeout):
@@ -166,7 +166,7 @@ async def _perform(agent: RemoteAgent) -> str:
         agent.identified.set()
 
 
-async def _stop(agent: RemoteAgent, errand: Errand[str]) -> str:
+async def _stop(agent: RemoteAgent, errand: ShieldedCall[str]) -> str:
     """Try to stop the task, and say how that went."""
     # A task that is on its way can be stopped only once the agent has named it.
     with anyio.move_on_after(_NAMING_SECONDS, shield=True):

@@ -8,8 +8,8 @@ import subprocess
 
 import click
 
+from .._config.plugins import load_provider
 from .._errors import ConfigError, UnsupportedError
-from .._plugins import load_provider
 
 
 @click.command()

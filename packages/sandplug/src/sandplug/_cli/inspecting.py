@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 import click
 
-from .._catalogue import describe
+from .._config.catalogue import describe
+from .._config.plugins import provider_names
+from .._config.spec import default_spec, parse, resolve
 from .._errors import ConfigError, SandboxError
-from .._plugins import provider_names
-from .._spec import default_spec, parse, resolve
 from .shared import json_option, print_json, print_table
 
 

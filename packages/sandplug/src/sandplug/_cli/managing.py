@@ -8,10 +8,11 @@ from collections.abc import Sequence
 
 import click
 
-from .. import _inventory, _marks, _ownership, open_sandbox
+from .. import open_sandbox
+from .._config.spec import parse, resolve
 from .._errors import SandboxError
+from .._lifecycle import inventory, marks, ownership
 from .._results import SandboxInfo
-from .._spec import parse, resolve
 from . import OWN_FAILURE
 from .shared import (
     json_option,
@@ -48,7 +49,7 @@ def create(spec: str | None, setup: str | None, as_json: bool) -> None:
 @json_option
 def ls(spec: str | None, as_json: bool) -> None:
     """List a provider's sandboxes, oldest first."""
-    _show(_inventory.list_sandboxes(spec), as_json)
+    _show(inventory.list_sandboxes(spec), as_json)
 
 
 @click.command()
@@ -62,7 +63,7 @@ def rm(uris: tuple[str, ...]) -> int:
         try:
             target = resolve(uri, {})
             assert target.sandbox_id
-            if not _ownership.destroy_by_id(target.provider, target.sandbox_id):
+            if not ownership.destroy_by_id(target.provider, target.sandbox_id):
                 click.echo(f"sandplug: {target.sandbox_id} was gone already", err=True)
         except SandboxError as error:
             click.echo(f"sandplug: {parse(uri)[1]}: {error}", err=True)
@@ -79,7 +80,7 @@ def reap(spec: str | None, dry_run: bool, as_json: bool) -> None:
 
     Kept sandboxes, those of sessions and those owned from other machines are left alone.
     """
-    _show(_inventory.reap(spec, dry_run), as_json)
+    _show(inventory.reap(spec, dry_run), as_json)
 
 
 def _show(sandboxes: Sequence[SandboxInfo], as_json: bool) -> None:
@@ -91,7 +92,7 @@ def _show(sandboxes: Sequence[SandboxInfo], as_json: bool) -> None:
 
 
 def _entry(info: SandboxInfo) -> dict[str, object]:
-    return dataclasses.asdict(info) | {"owner": _marks.holder_of(info.mark)}
+    return dataclasses.asdict(info) | {"owner": marks.holder_of(info.mark)}
 
 
 def _row(info: SandboxInfo) -> tuple[str, ...]:
@@ -99,7 +100,7 @@ def _row(info: SandboxInfo) -> tuple[str, ...]:
     return (
         info.uri,
         info.state,
-        _marks.holder_of(info.mark),
+        marks.holder_of(info.mark),
         "-" if info.created is None else _roughly(now - info.created),
         "-" if info.expires is None else f"in {_roughly(info.expires - now)}",
         ",".join(f"{name}={value}" for name, value in sorted(info.labels.items())),

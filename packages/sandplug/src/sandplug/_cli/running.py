@@ -11,8 +11,8 @@ import sys
 import click
 
 from .. import create_sandbox
+from .._config.plugins import provider_names
 from .._ops import arguments
-from .._plugins import provider_names
 from .shared import json_option, print_json, setup_option, spec_option
 
 

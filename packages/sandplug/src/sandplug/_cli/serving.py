@@ -8,10 +8,10 @@ import importlib.util
 import anyio
 import click
 
+from .._config.spec import resolve
 from .._errors import UnsupportedError
-from .._opening import aopen_sandbox
-from .._ops.setup import SetupScript
-from .._spec import resolve
+from .._lifecycle.opening import aopen_sandbox
+from .._ops.commands.setup import SetupScript
 from ..integrations.tools._calling import Toolbox
 from .shared import setup_option, spec_option
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import click
 
-from .._spec import parse
+from .._config.spec import parse
 
 spec_option = click.option(
     "-s",

@@ -20,7 +20,7 @@ import anyio
 import anyio.lowlevel
 
 from .._errors import ConfigError, ProviderError
-from .._provider.connection import Job
+from .._provider.abilities import Job
 from .._wire.scripts import to_bytes
 from . import state
 from .keeper import messages

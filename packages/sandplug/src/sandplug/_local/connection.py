@@ -10,7 +10,8 @@ import subprocess
 from typing import Any
 
 from .._errors import ConfigError, ProviderError, SandboxGoneError
-from .._provider.connection import MAX_PIECE_BYTES, Connection, Job, Limits, Reply, Request
+from .._provider.abilities import Job, SupportsAsync, SupportsJobs, SupportsSettings
+from .._provider.connection import MAX_PIECE_BYTES, Connection, Limits, Reply, Request
 from .._results import Endpoint
 from .._wire.scripts import quote
 from . import calls, snapshots, state
@@ -19,7 +20,7 @@ from .keeper import messages
 _REPLY_BYTES = 16 * 2**20
 
 
-class KeeperConnection(Connection):
+class KeeperConnection(Connection, SupportsAsync, SupportsJobs, SupportsSettings):
     limits = Limits(
         command_bytes=120_000,
         reply_bytes=_REPLY_BYTES,
@@ -36,10 +37,14 @@ class KeeperConnection(Connection):
             raise ProviderError("A newer sandplug made this sandbox. Upgrade to attach to it.")
         self.id = folder.rpartition("/")[2]
         self.workdir = record["workdir"]
-        self.env: dict[str, str] = record["env"]
+        self._env: dict[str, str] = record["env"]
         self._folder = folder
         self._saved: list[str] = record["saved"]
         self._keeper = keeper
+
+    @property
+    def env(self) -> dict[str, str]:
+        return self._env
 
     def run(self, request: Request) -> Reply:
         output = bytearray()

@@ -11,10 +11,11 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
-from .. import _marks
+from .._config.plugins import hookimpl
 from .._errors import ConfigError, SandboxError, SandboxGoneError, UnsupportedError
-from .._plugins import hookimpl
-from .._provider.base import Capabilities, Launch, Provider
+from .._lifecycle import marks
+from .._provider.base import Launch, Provider
+from .._provider.capabilities import Capabilities
 from .._provider.connection import Request
 from .._provider.options import Options
 from .._results import SandboxInfo, SnapshotInfo
@@ -220,7 +221,7 @@ def _trouble_with(engine: str) -> str | None:
 def _trouble_running(provider: Provider[Any]) -> str | None:
     """What keeps a new sandbox of this provider from running a command."""
     try:
-        connection = provider.create(_marks.new_launch({}, keep=False))
+        connection = provider.create(marks.new_launch({}, keep=False))
         try:
             output = connection.run(Request(command="echo $((6 * 7))", timeout=60)).output
         finally:

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from .. import _folders
 from .._errors import ConfigError, ProviderError, UnsupportedError
-from .._provider.connection import Job
+from .._provider.abilities import Job
 from .._results import SnapshotInfo
 from . import calls, mounts, state
 from .mounts import lies_in

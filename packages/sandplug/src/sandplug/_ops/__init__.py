@@ -1,1 +1,1 @@
-"""The operations, each written once as a coroutine over a `Link`."""
+"""The operations, each written once as a coroutine over a `Runtime`."""

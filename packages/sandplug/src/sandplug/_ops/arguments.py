@@ -75,3 +75,12 @@ def variables(env: Mapping[str, str] | None) -> Mapping[str, str]:
     except ValueError as error:
         raise ConfigError(f"Bad env: {error}.") from None
     return env
+
+
+def labels(value: Mapping[str, str]) -> dict[str, str]:
+    if not isinstance(value, Mapping):
+        raise ConfigError(f"labels must map names to values, not be a {type(value).__name__}.")
+    checked = {text(name, "label's name"): text(each, "label") for name, each in value.items()}
+    if any(not name or name.lower().startswith("sandplug") for name in checked):
+        raise ConfigError("A label needs a name, and names that start with sandplug are ours.")
+    return checked

@@ -13,46 +13,47 @@ from .._errors import ProviderError, SandboxGoneError
 from .._provider.options import Options
 from .._wire.envelope import Call
 from .._wire.frames import malformed
-from .._wire.link import Link
+from .._wire.runtime import Runtime
 from . import arguments
-from .listing import base_of
+from .files.listing import base_of
 
 _NOT_FOUND_GRACE = 15.0  # Some services do not know a sandbox for a moment after making it.
 
 
-async def install(link: Link, seconds: float, *, record: bool) -> None:
+async def install(runtime: Runtime, seconds: float, *, record: bool) -> None:
     """Wait until the sandbox answers, make the working directory and store the record."""
-    channel = link.channel
+    state = runtime.state
     payload = b""
     if record:
-        payload = json.dumps(
-            {"version": 1, "workdir": channel.workdir, "env": channel.env}
-        ).encode()
-    call = Call("settings.sh", ("reply", "prepare", _record_name(link)), payload=payload)
-    channel.workdir = arguments.tidy_path(base_of((await when_ready(link, call, seconds))[0]))
+        payload = json.dumps({"version": 1, "workdir": state.workdir, "env": state.env}).encode()
+    call = Call("settings.sh", ("prepare", _record_name(runtime)), payload=payload)
+    state.workdir = arguments.tidy_path(base_of((await when_ready(runtime, call, seconds))[0]))
 
 
-async def restore(link: Link, seconds: float) -> None:
-    channel = link.channel
-    call = Call("settings.sh", ("paged", "restore", _record_name(link)))
+async def restore(runtime: Runtime, seconds: float) -> None:
+    state = runtime.state
+    call = Call("settings.sh", ("restore", _record_name(runtime)), reply="long")
     try:
-        folder, record = await when_ready(link, call, seconds, is_new=False)
+        folder, record = await when_ready(runtime, call, seconds, is_new=False)
         stored = json.loads(record or b'{"version": 1}')
         if stored.pop("version") != 1:
             raise ProviderError("A newer sandplug made this sandbox. Upgrade to attach to it.")
         settings = Options.model_validate(stored)
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         raise malformed("a record of its settings") from None
-    channel.workdir = settings.workdir or arguments.tidy_path(base_of(folder))
-    channel.env = settings.env
+    state.workdir = settings.workdir or arguments.tidy_path(base_of(folder))
+    # Version 0.1 stored no record for a connection with an `env`, and took that in its place.
+    state.env = settings.env if record else dict(state.abilities.undeclared_env or {})
 
 
-async def when_ready(link: Link, call: Call, seconds: float, *, is_new: bool = True) -> list[bytes]:
+async def when_ready(
+    runtime: Runtime, call: Call, seconds: float, *, is_new: bool = True
+) -> list[bytes]:
     began = time.monotonic()
     call.deadline, call.seconds = began + seconds, 10
     while True:
         try:
-            return (await link.send(call)).check(link.channel.workdir or ".")
+            return (await runtime.call(call)).check(runtime.state.workdir or ".")
         except SandboxGoneError:
             if not is_new or time.monotonic() - began > min(_NOT_FOUND_GRACE, seconds):
                 raise
@@ -62,9 +63,9 @@ async def when_ready(link: Link, call: Call, seconds: float, *, is_new: bool = T
             if time.monotonic() - began > seconds:
                 message = f"The sandbox was not ready within {seconds:.0f} s. {error}"
                 raise ProviderError(message, retryable=True) from error
-        await link.driver.sleep(0.25)
+        await runtime.driver.sleep(0.25)
 
 
-def _record_name(link: Link) -> str:
+def _record_name(runtime: Runtime) -> str:
     """Differs by sandbox, so that one made from a snapshot does not take over the record."""
-    return hashlib.sha256(link.channel.connection.id.encode()).hexdigest()[:16]
+    return hashlib.sha256(runtime.state.connection.id.encode()).hexdigest()[:16]

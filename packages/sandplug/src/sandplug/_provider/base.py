@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import ClassVar, Generic, Literal, TypeVar
+from typing import ClassVar, Generic, TypeVar
 
 from .._errors import UnsupportedError
 from .._results import SandboxInfo, SnapshotInfo
+from .capabilities import Capabilities
 from .connection import Connection
 from .options import Options
 
@@ -16,32 +17,6 @@ OptionsT = TypeVar("OptionsT", bound=Options)
 
 MARK_LABEL = "sandplug-mark"
 """The label in `Launch.labels` that holds `Launch.mark`."""
-
-
-@dataclass(frozen=True, kw_only=True)
-class Capabilities:
-    """What a provider can do beyond commands and files.
-
-    Attributes:
-        options: The common options that it honours. `workdir`, `env` and `timeout` always work,
-            `ttl` goes with `expiry` and `snapshot` with `snapshot`. Others are refused.
-        expiry: What ends a forgotten sandbox: a limit on its `lifetime`, or being `idle`.
-        isolated: Commands cannot see the caller's files and processes.
-        attach: Sandboxes can be listed, and attached to from another process.
-        allow_list: `network` may be a list of hosts.
-        shell: Commands and file operations work.
-    """
-
-    options: frozenset[str] = frozenset()
-    expiry: Literal["lifetime", "idle"] | None = None
-    isolated: bool = True
-    attach: bool = True
-    allow_list: bool = False
-    shell: bool = True
-    snapshot: bool = False
-    endpoint: bool = False
-    extend: bool = False
-    pause: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,6 +87,10 @@ class Provider(ABC, Generic[OptionsT]):
         `labels` may be used to narrow the query. The core filters by mark in any case.
         """
 
+    def fork(self, sandbox_id: str, launch: Launch) -> Connection:
+        """Goes with `Capabilities.native_fork`: `create`, from the files of a running sandbox."""
+        raise UnsupportedError(f"The {self.name} provider cannot copy a sandbox.")
+
     def list_snapshots(self) -> Iterable[SnapshotInfo]:
         """Goes with `Capabilities.snapshot`."""
         raise UnsupportedError(f"The {self.name} provider has no snapshots.")
@@ -119,6 +98,13 @@ class Provider(ABC, Generic[OptionsT]):
     def delete_snapshot(self, snapshot_id: str) -> None:
         """Goes with `Capabilities.snapshot`. One that is gone is no error."""
         raise UnsupportedError(f"The {self.name} provider has no snapshots.")
+
+    def reap_resources(self, is_orphan: Callable[[str], bool]) -> None:
+        """Delete what `create` makes beside a sandbox, such as a policy or a secret.
+
+        `reap` calls this. `is_orphan(mark)` is true if that mark's owner has died and no
+        sandbox has it. What a kept sandbox leaves must be judged by its age.
+        """
 
     def diagnose(self) -> Iterable[tuple[bool, str]]:
         """Findings for `sandplug doctor`, as (works, text), without creating anything billed."""

@@ -1,13 +1,23 @@
 """The options that every provider shares."""
 
 import ipaddress
+import os
 import posixpath
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import PurePath
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Self, cast
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    SecretStr,
+    field_validator,
+    model_validator,
+)
 
 from .._errors import ConfigError
 from .values import CommaSeparated, Duration, Size, parse_switch, split_commas
@@ -15,6 +25,10 @@ from .values import CommaSeparated, Duration, Size, parse_switch, split_commas
 MAX_ARGUMENT_BYTES = 120_000  # Linux allows 128 KiB for each argument and variable.
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _HOST = re.compile(r"[\w*.:/\[\]-]*[.:][\w*.:/\[\]-]*|localhost")
+_NAMED_HOST = re.compile(r"(localhost|(\*|[\w-]+)(\.[\w-]+)+)(:\d{1,5})?", re.A | re.I)
+_USER = re.compile(r"\w[\w.@$-]{0,63}(:\w[\w.@$-]{0,63})?", re.A)
+# Their checks are part of their types, so that a provider's own field of such a name has none.
+_ADDED_LATER = ("dockerfile", "hidden_env", "user", "volumes")
 
 
 def check_variables(env: Mapping[str, str]) -> None:
@@ -51,6 +65,47 @@ def split_hosts(hosts: Iterable[str] | bool | None) -> tuple[list[str], list[str
     return domains, ranges
 
 
+def check_user(user: str | None) -> str | None:
+    """Raise `ValueError` unless it is a name or a uid, perhaps with a group."""
+    if user is not None and not _USER.fullmatch(user):
+        raise ValueError("expected a name or a uid, perhaps with :group, such as app or 1000:1000")
+    return user
+
+
+def _local_path(path: object) -> object:
+    """Made absolute now, since the caller may change its folder before the build."""
+    if path == "":
+        raise ValueError("expected a path")
+    is_path = isinstance(path, str | os.PathLike)
+    return os.path.abspath(os.path.expanduser(cast(str, path))) if is_path else path
+
+
+def _hidden_variables(hidden: dict[str, tuple[str, ...]]) -> dict[str, tuple[str, ...]]:
+    check_variables(dict.fromkeys(hidden, ""))
+    for name, hosts in hidden.items():
+        # The message shows none of it, as the secret itself may have been put here by mistake.
+        if not hosts or not all(_NAMED_HOST.fullmatch(host) for host in hosts):
+            raise ValueError(
+                f"give the hosts that may receive {name}, such as api.example.com. "
+                "Its value is taken from your environment"
+            )
+    return {name: tuple(host.lower() for host in hosts) for name, hosts in hidden.items()}
+
+
+def _volumes(volumes: dict[str, str]) -> dict[str, str]:
+    by_path = {posixpath.normpath("/" + path.lstrip("/")): name for path, name in volumes.items()}
+    if "/" in by_path or not all(path[0] == "/" and path.isprintable() for path in volumes):
+        raise ValueError("expected an absolute path below /, as in volumes./data=NAME")
+    if len(by_path) < len(volumes):
+        raise ValueError("a path is given twice")
+    if not all(re.fullmatch(r"[A-Za-z0-9][\w.-]{0,62}", name, re.A) for name in volumes.values()):
+        raise ValueError("a volume's name has up to 63 letters, digits, dots, _ and -")
+    return by_path
+
+
+_Hosts = Annotated[tuple[str, ...], CommaSeparated]
+
+
 class Options(BaseModel):
     """The common options. A provider subclasses this to add its own, or to change a default.
 
@@ -73,9 +128,24 @@ class Options(BaseModel):
     They are accepted on attach, and those that are plain text or numbers go into the uri.
     """
 
+    replaced_by_snapshot: ClassVar[frozenset[str]] = frozenset({"image", "dockerfile"})
+    """The options that say what a sandbox starts from. A fork leaves them out."""
+
     image: str | None = Field(None, min_length=1, description="The image to start from.")
+    dockerfile: Annotated[str | None, BeforeValidator(_local_path)] = Field(
+        None, description="A Dockerfile to build the image from. Its folder is the context."
+    )
+    user: Annotated[str | None, AfterValidator(check_user)] = Field(
+        None, description="Who runs commands and owns files: a name or uid, perhaps with `:group`."
+    )
     workdir: str | None = Field(None, description="Where commands and relative paths start.")
     env: dict[str, str] = Field({}, repr=False, description="Variables for every command.")
+    hidden_env: Annotated[dict[str, _Hosts], AfterValidator(_hidden_variables)] = Field(
+        {}, description="Variables of yours that only HTTPS requests to the given hosts carry."
+    )
+    volumes: Annotated[dict[str, str], AfterValidator(_volumes)] = Field(
+        {}, description="Named storage that outlives the sandbox, by the path where it appears."
+    )
     labels: dict[str, str] = Field({}, description="Your own labels, shown in listings.")
     cpu: float | None = Field(None, gt=0, description="CPU cores.")
     memory: Size | None = Field(None, description="Memory, such as `2GiB`.")
@@ -92,6 +162,37 @@ class Options(BaseModel):
         None, gt=0, description="Ends it before its `ttl`, after this long without use."
     )
     timeout: Duration = Field(600.0, description="For calls that pass none; 0 means no limit.")
+
+    @classmethod
+    def is_common(cls, name: str) -> bool:
+        """Whether the option has its common meaning. A provider's own of that name keeps its."""
+        if name in _ADDED_LATER:
+            return cls.model_fields[name].metadata == Options.model_fields[name].metadata
+        return name in Options.model_fields
+
+    def hidden_values(self) -> dict[str, SecretStr]:
+        """The value of each variable in `hidden_env`, from this process's environment.
+
+        Raises:
+            ConfigError: One is not set, or could not stand in a header.
+        """
+        values = {name: os.environ.get(name, "").strip() for name in self.hidden_env}
+        for name, value in values.items():
+            if not value:
+                raise ConfigError(
+                    f"hidden_env.{name} takes its value from ${name}, which is unset."
+                )
+            if not (value.isascii() and value.isprintable()):
+                raise ConfigError(f"${name} cannot go into a header: it is not printable ASCII.")
+        return {name: SecretStr(value) for name, value in values.items()}
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.is_common("dockerfile") and self.dockerfile and (self.image or self.snapshot):
+            raise ValueError("give only one of dockerfile, image and snapshot")
+        if self.is_common("hidden_env") and (both := self.env.keys() & self.hidden_env):
+            raise ValueError(f"{min(both)} is in both env and hidden_env")
+        return self
 
     @field_validator("image")
     @classmethod

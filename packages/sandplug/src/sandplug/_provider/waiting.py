@@ -34,7 +34,12 @@ def wait_until(check: Callable[[], T | None], *, seconds: float, what: str) -> T
 
 
 def retrying(call: Callable[[], T]) -> T:
-    """For calls to a service's control plane that are safe to repeat."""
+    """Make a call that is safe to repeat, up to five times within four seconds.
+
+    Only a retryable `ProviderError`, a `ConnectionError` or a `TimeoutError` earns another try.
+    The core does this round each of a provider's methods, so a provider needs it only for one
+    step of a longer method.
+    """
     for pause in PAUSES:
         try:
             return call()

@@ -43,10 +43,6 @@ _EXPLAINED = {
 }
 
 
-class Unexplained(ProviderError):
-    """A failure that is not worth repeating, yet does not show that the request was refused."""
-
-
 class Garbled(Exception):
     """A reply without a whole frame. `arrived` is how much of a longer one came through."""
 

@@ -11,16 +11,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from .. import _threads
-from .._drivers import BLOCKING, drive
+from .._concurrency import threads
+from .._concurrency.drivers import BLOCKING, drive
 from .._errors import OutcomeUnknownError, ProviderError
 from .._provider.options import MAX_ARGUMENT_BYTES
 from . import library, scripts
+from .client import ScriptClient
 from .envelope import Call
 from .frames import Answer, malformed, number
-from .link import Link
 
 STREAM_WINDOW = 4 * 2**20  # What the sandbox holds for a reader that follows the output.
+_KEPT_HEAD = 2**20
 _LONGEST_WAIT = 50.0  # Proxies tend to drop a connection that is silent for a minute.
 _SHELLS_OWN = ("UID", "EUID", "PPID", "SHELLOPTS", "BASHOPTS")  # bash refuses to export these.
 _STATE = re.compile(r"\bexit\.(\d{1,3})\b")
@@ -67,17 +68,18 @@ class Status:
     lost_output: bool = False
     sizes: dict[str, int] = field(default_factory=dict)
     has_more: bool = False
+    out_of_memory: bool = False
 
 
-class RemoteJob:
+class ProcessHandle:
     """A job's folder in the sandbox. `name` is its path under the state folder."""
 
-    def __init__(self, link: Link, name: str, watch: Watch) -> None:
-        self._link = link
+    def __init__(self, client: ScriptClient, name: str, watch: Watch) -> None:
+        self._client = client
         self._name = name
         self._watch = watch
         self._refused = False
-        limit = link.channel.limits.call_seconds
+        limit = client.state.limits.call_seconds
         self._longest_wait = min(_LONGEST_WAIT, limit * 0.6) if limit else _LONGEST_WAIT
 
     async def start(self, command: Command, serial: int, wait: float) -> Status:
@@ -85,11 +87,11 @@ class RemoteJob:
         call = self._call("start.sh", ("start_job", command.cwd or ".", len(script)), wait, None)
         call.allowance = wait or None
         call.payload, call.changes, call.serial = script + command.stdin, True, serial
-        answer = await self._link.send(call)
+        answer = await self._client.send(call)
         if answer.error_name == "ESRCH":
             raise _vanished()
         self._refused = answer.code != 0 and answer.error_name != "ESTALE"
-        answer.check(command.cwd or self._link.channel.workdir or ".")
+        answer.check(command.cwd or self._client.state.workdir or ".")
         return self._read(answer)
 
     async def poll(self, wait: float, deadline: float | None = None) -> Status:
@@ -102,31 +104,33 @@ class RemoteJob:
         """Kill the job, or keep it from starting if its request has not arrived yet."""
         if self._refused:
             return
-        link = self._link
+        client = self._client
 
         def cancel() -> bool:
             return drive(
-                RemoteJob(Link(link.channel, BLOCKING), self._name, Watch({}))._cancel(serial)
+                ProcessHandle(ScriptClient(client.state, BLOCKING), self._name, Watch({}))._cancel(
+                    serial
+                )
             )
 
         if isinstance(cause, OutcomeUnknownError | ProviderError):
-            _threads.submit(cancel)  # The transport is in trouble, so the caller does not wait.
+            threads.submit(cancel)  # The transport is in trouble, so the caller does not wait.
             return
-        with link.driver.shield():
+        with client.driver.shield():
             # In a thread, where a second Ctrl-C or cancellation cannot stop it.
-            if not await link.driver.finish(cancel) and link.channel.arun:
-                await RemoteJob(link, self._name, Watch({}))._cancel(serial)
+            if not await client.driver.finish(cancel) and client.state.abilities.any_loop:
+                await ProcessHandle(client, self._name, Watch({}))._cancel(serial)
 
     async def _cancel(self, serial: int) -> bool:
         call = self._call("start.sh", ("cancel_job", "cancel"), 0, None)
         call.changes, call.serial, call.seconds, call.allowance = True, serial, 5, 5
         with contextlib.suppress(Exception):  # The watchdog and the next sweep remain.
-            await self._link.send(call)
+            await self._client.send(call)
             return True
         return False
 
     async def _ask(self, call: Call) -> Status:
-        answer = await self._link.send(call)
+        answer = await self._client.send(call)
         if answer.error_name == "ESRCH":
             raise ProcessLookupError(f"The sandbox knows no process {self._name.split('/')[1]!r}.")
         answer.check(self._name)
@@ -149,7 +153,9 @@ class RemoteJob:
                 for name in ("out", "err")
             },
         }
-        return Call(script, words, variables, is_job=True, seconds=wait + 1, deadline=deadline)
+        return Call(
+            script, words, variables, reply="own", is_job=True, seconds=wait + 1, deadline=deadline
+        )
 
     def _read(self, answer: Answer) -> Status:
         state = answer.fields[0][:2000].decode(errors="replace")
@@ -181,14 +187,14 @@ class RemoteJob:
         return status
 
 
-async def run(link: Link, command: Command, watch: Watch) -> Status:
+async def run(client: ScriptClient, command: Command, watch: Watch) -> Status:
     """Run a command to its end. If that is interrupted, the command is killed."""
-    ledger = link.channel.ledger
+    ledger = client.state.ledger
     serial = ledger.open()
-    job = RemoteJob(link, f"{ledger.client}/{serial}.job", watch)
+    job = ProcessHandle(client, f"{ledger.client}/{serial}.job", watch)
     status = None
     try:
-        status = await _follow(link, job, command, serial)
+        status = await _follow(client, job, command, serial)
     except BaseException as error:
         await job.abandon(serial, error)
         raise
@@ -199,27 +205,52 @@ async def run(link: Link, command: Command, watch: Watch) -> Status:
     return status
 
 
-async def _follow(link: Link, job: RemoteJob, command: Command, serial: int) -> Status:
-    latency = link.channel.limits.latency_seconds
+async def spawn(client: ScriptClient, command: Command) -> str:
+    """Start a command that outlives its caller, and return its id."""
+    process_id = os.urandom(8).hex()
+    job = ProcessHandle(client, spawned(process_id), Watch({}, head=_KEPT_HEAD, eager=True))
+    ledger = client.state.ledger
+    serial = ledger.open()
+    try:
+        await job.start(command, serial, wait=0)
+    except BaseException as error:
+        # The caller will never have the id, so nobody could end the process later.
+        await job.abandon(serial, error)
+        raise
+    finally:
+        ledger.settle(serial, claimed=True)
+        ledger.discard(serial, large=False)
+    return process_id
+
+
+def spawned(process_id: str) -> str:
+    """The folder of a spawned process, under the state folder."""
+    return f"spawned/{process_id}"
+
+
+async def _follow(
+    client: ScriptClient, job: ProcessHandle, command: Command, serial: int
+) -> Status:
+    latency = client.state.limits.latency_seconds
     allowed = (command.timeout or math.inf) + 1
-    staging = len(command.stdin) + len(command.line) > link.channel.command_bytes // 2
+    staging = len(command.stdin) + len(command.line) > client.state.command_bytes // 2
     began = time.monotonic()
     status = await job.start(command, serial, allowed)
-    link.channel.ledger.settle(serial, claimed=False)
+    client.state.ledger.settle(serial, claimed=False)
     due = (time.monotonic() if staging else began) + allowed
     try:
         while status.exit_code is None and (left := due - time.monotonic()) > 0:
             asked = time.monotonic()
             status = await job.poll(left, due + latency)
             if status.exit_code is None and time.monotonic() - asked < 0.02:
-                await link.driver.sleep(0.02)
+                await client.driver.sleep(0.02)
         # The sandbox's watchdog should have acted by now.
         for _ in range(3):
             if status.exit_code is None:
                 status = await job.stop("timeout", time.monotonic() + 5 + latency)
         if status.exit_code is None:
             raise OutcomeUnknownError("The command is past its timeout and could not be stopped.")
-        give_up = time.monotonic() + max(link.channel.timeout, 600)
+        give_up = time.monotonic() + max(client.state.timeout, 600)
         while status.has_more:
             if time.monotonic() > give_up:
                 raise ProviderError("its output did not end")

@@ -48,7 +48,7 @@ def kernel(name: str) -> str:
 @functools.cache
 def _request_pieces(script: str) -> list[tuple[str | None, str]]:
     seen: set[str] = set()
-    return [*_pieces("base.sh", seen), *_pieces(script, seen)]
+    return [*_pieces("base.sh", seen), *_pieces("state.sh", seen), *_pieces(script, seen)]
 
 
 def _pieces(file: str, seen: set[str]) -> Iterator[tuple[str | None, str]]:

@@ -5,25 +5,37 @@ from __future__ import annotations
 import base64
 import functools
 import itertools
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Iterator
+from typing import Protocol, TypeVar
 
+from .._concurrency.drivers import Driver
 from .._errors import ProviderError
 from .._provider.connection import MAX_PIECE_BYTES
 from . import scripts
 from .envelope import Call, Envelope
-from .frames import malformed
+from .frames import Answer, malformed
+from .state import SandboxState
 
-if TYPE_CHECKING:
-    from .link import Link
+T = TypeVar("T")
 
 
-async def pack(link: Link, envelope: Envelope) -> None:
+class Sender(Protocol):
+    """The client that is packing a request, which sends the pieces too."""
+
+    state: SandboxState
+    driver: Driver
+
+    async def send(self, call: Call) -> Answer: ...
+
+    async def ask_provider(self, ask: Callable[[], T]) -> T: ...
+
+
+async def pack(client: Sender, envelope: Envelope) -> None:
     payload = envelope.call.payload
     stage = None
     if envelope.room < 0:
-        stage = await _open_stage(link, envelope)
-        await _send_pieces(link, stage, "script", [envelope.script.encode()])
+        stage = await _open_stage(client, envelope)
+        await _send_pieces(client, stage, "script", [envelope.script.encode()])
         envelope.script = f'eval "$(cat {scripts.quote(stage)}/script.*)"'
         envelope.is_staged = True
     if payload == b"":
@@ -32,12 +44,14 @@ async def pack(link: Link, envelope: Envelope) -> None:
     inline, most = _inline_bytes(envelope), _most_bytes(envelope)
     rest = iter(() if isinstance(payload, bytes) else payload)
     if not isinstance(payload, bytes):
-        payload = await link.driver.call(functools.partial(_gather, rest, most + 1))
+        payload = await client.driver.call(functools.partial(_gather, rest, most + 1))
     envelope.length = len(payload)
     if len(payload) > most:
-        stage = stage or await _open_stage(link, envelope)
+        stage = stage or await _open_stage(client, envelope)
         envelope.source = scripts.quote(stage)
-        envelope.length = await _send_pieces(link, stage, "piece", itertools.chain([payload], rest))
+        envelope.length = await _send_pieces(
+            client, stage, "piece", itertools.chain([payload], rest)
+        )
     elif _goes_as_text(envelope, payload):
         envelope.source = "+" + scripts.quote_raw(payload).decode()
     elif len(payload) > inline:  # Across a network, stdin takes requests of its own.
@@ -57,37 +71,39 @@ def _inline_bytes(envelope: Envelope) -> int:
 
 
 def _most_bytes(envelope: Envelope) -> int:
-    return min(max(_inline_bytes(envelope), envelope.channel.limits.stdin_bytes), MAX_PIECE_BYTES)
+    return min(max(_inline_bytes(envelope), envelope.state.limits.stdin_bytes), MAX_PIECE_BYTES)
 
 
-async def _open_stage(link: Link, envelope: Envelope) -> str:
-    call = Call("stage.sh", ("reply", "open_stage"), serial=envelope.serial)
+async def _open_stage(client: Sender, envelope: Envelope) -> str:
+    call = Call("stage.sh", ("open_stage",), sweeps=False, serial=envelope.serial)
     call.allowance = envelope.call.allowance
-    if Envelope(link.channel, call, 0).room < 0:
+    if Envelope(client.state, call, 0).room < 0:
         raise ProviderError("The limit on a command's size is too low: sandplug needs 4 KiB.")
     envelope.has_files = True
-    stage = scripts.to_text((await link.send(call)).check("the staging folder")[0])
+    stage = scripts.to_text((await client.send(call)).check("the staging folder")[0])
     if not stage.startswith("/") or "\0" in stage or len(stage) > 500:
         raise malformed("a path")
     return stage
 
 
-async def _send_pieces(link: Link, stage: str, prefix: str, data: Iterable[bytes]) -> int:
+async def _send_pieces(client: Sender, stage: str, prefix: str, data: Iterable[bytes]) -> int:
     """Send data as numbered files, with one piece in memory at a time. Returns its length."""
 
     def put(index: int, piece: bytes = b"") -> Call:
-        return Call("piece.sh", ("reply", "put_piece", stage, f"{prefix}.{index:08}"), {}, piece)
+        return Call(
+            "piece.sh", ("put_piece", stage, f"{prefix}.{index:08}"), {}, piece, sweeps=False
+        )
 
-    native = link.channel.transfer
-    size = MAX_PIECE_BYTES if native else _most_bytes(Envelope(link.channel, put(0), 0))
+    native = client.state.abilities.transfer
+    size = MAX_PIECE_BYTES if native else _most_bytes(Envelope(client.state, put(0), 0))
     pieces = _resize(data, size)
     index = length = 0
-    while piece := await link.driver.call(lambda: next(pieces, b"")):
+    while piece := await client.driver.call(lambda: next(pieces, b"")):
         if native:
             path = f"{stage}/{prefix}.{index:08}"
-            await link.transfer(functools.partial(native.put_file, path, piece))
+            await client.ask_provider(functools.partial(native.put_file, path, piece))
         else:
-            (await link.send(put(index, piece))).check("the staging folder")
+            (await client.send(put(index, piece))).check("the staging folder")
         index, length = index + 1, length + len(piece)
     return length
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from .. import ConfigError
-from .._spec import parse, resolve
+from .._config.spec import parse, resolve
 
 
 def attach_options(uri: str, spec: str | None, options: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from .._errors import ConfigError
 from .._ops import arguments
 from .._provider.connection import Connection, Reply, Request
 from .._sandbox import Sandbox
-from .._wire.channel import Channel
+from .._wire.state import SandboxState
 
 _Send = Callable[[], Reply]
 _Fault = Callable[[_Send], Reply]
@@ -39,18 +39,21 @@ class FaultySandbox(Sandbox):
             raise ConfigError("FaultySandbox takes a Sandbox. Sandbox.wrap(backend) makes one.")
         if not isinstance(loss, int | float) or not 0 <= loss <= 1:
             raise ConfigError(f"loss is a share from 0 to 1, such as 0.3, not {loss!r}.")
-        sound = sandbox._channel
+        sound = sandbox._state
         sound.check_open()
         self._line = _Line(sound.connection, loss, seed, latency)
-        channel = Channel(
+        state = SandboxState(
             self._line,
             sound.capabilities,
             timeout=sound.timeout,
             workdir=sound.workdir,
             env=sound.env,
+            # No native way round the line, so that all traffic meets the faults.
+            abilities=dataclasses.replace(
+                sound.abilities, any_loop=None, asyncio=None, jobs=None, streams=None, transfer=None
+            ),
         )
-        super().__init__(channel, None, is_new=False)
-        self._provider_name = sandbox.provider
+        super().__init__(state, sandbox._subject)
         self._sound = sandbox
 
     @property
@@ -103,10 +106,7 @@ class FaultySandbox(Sandbox):
 
 
 class _Line(Connection):
-    """Offers no native process control or transfer, so that all traffic meets the faults."""
-
-    _PASSED_ON = ("snapshot", "endpoint", "extend", "pause", "resume")
-    _OPTIONAL = ("languages", "run_code", "list_skills")
+    """Passes requests on to a sound connection, or lets a fault strike them."""
 
     def __init__(self, sound: Connection, loss: float, seed: int, latency: float | None) -> None:
         self.id, self.native, self.struck = sound.id, sound.native, 0
@@ -114,9 +114,6 @@ class _Line(Connection):
         usual = max(sound.limits.latency_seconds, Connection.limits.latency_seconds)
         seconds = usual if latency is None else arguments.seconds(latency, "latency")
         self.limits = dataclasses.replace(sound.limits, reliable=False, latency_seconds=seconds)
-        for name in (*self._PASSED_ON, *self._OPTIONAL):
-            if hasattr(sound, name):
-                setattr(self, name, getattr(sound, name))
         self._sound, self._loss, self._random = sound, loss, random.Random(seed)
         self._orders: collections.deque[list[Any]] = collections.deque()
         self._lock = threading.Lock()

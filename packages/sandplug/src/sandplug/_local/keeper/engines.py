@@ -43,7 +43,7 @@ def start(plan: Plan) -> tuple[int, socket.socket]:
 
 
 def _bwrap(plan: Plan) -> list[str]:
-    arguments = ["--unshare-all", "--unshare-user", *["--share-net"] * plan.network]
+    arguments = ["--unshare-all", "--unshare-user", *(["--share-net"] if plan.network else [])]
     arguments += ["--uid", str(INNER_ID), "--gid", str(INNER_ID), "--hostname", HOSTNAME]
     arguments += ["--cap-drop", "ALL", "--die-with-parent", "--new-session", "--as-pid-1"]
     for kind, source, target in plan.mounts:

@@ -13,7 +13,7 @@ import socket
 import sys
 import time
 
-from . import hunting, messages
+from . import messages, process_tree
 from .loop import Loop
 from .plan import CRASH_SUFFIX, UNWRITABLE, Plan, Refusal
 from .spawner import Spawner
@@ -87,7 +87,7 @@ class Keeper:
         patience = time.monotonic() + (0.05 if self._init else 0)
         while _has_children() and time.monotonic() < give_up:
             if time.monotonic() >= patience:
-                hunting.kill_family(os.getpid(), None, spare_leader=True)
+                process_tree.kill_family(os.getpid(), None, spare_leader=True)
             time.sleep(0.0005)
         remove_tree(self._plan.folder)
 
@@ -143,7 +143,7 @@ class Keeper:
             if len(fields) == 1:
                 self.crashed(f"its spawner crashed with {fields[0].decode()}")
                 return
-            hunting.kill_family(int(fields[0]), fields[1])
+            process_tree.kill_family(int(fields[0]), fields[1])
             messages.send(spawner, [])
         except (EOFError, OSError):
             self.crashed("its spawner was killed")

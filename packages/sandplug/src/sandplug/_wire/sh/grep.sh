@@ -7,7 +7,7 @@
 # With either of the last two, the records come in any order.
 . ./paged.sh
 . ./paths.sh
-. ./odd.sh
+. ./unusual_text.sh
 
 # Searches $1; the other arguments are tests for find.
 # Fields: the folder, "path NUL line:text" records, and "path//" lines for the client to search.

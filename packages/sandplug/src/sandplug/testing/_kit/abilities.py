@@ -73,7 +73,7 @@ class AbilityRules(Rules, area="abilities"):
         calls: dict[str, list[Any]] = {"snapshot": [], "endpoint": [80], "extend": [9], "pause": []}
         for ability, arguments in calls.items():
             if subject.declares(ability):
-                assert hasattr(subject.shared._channel.connection, ability)
+                assert hasattr(subject.shared._state.connection, ability)
             else:
                 with pytest.raises(UnsupportedError, match=ability):
                     getattr(subject.shared, ability)(*arguments)

@@ -20,8 +20,8 @@ from ... import (
     create_sandbox,
     open_sandbox,
 )
-from ..._plugins import load_provider
-from ...provider import Connection, Launch, Provider, Reply, Request, SupportsSettings
+from ..._config.plugins import load_provider
+from ...provider import Connection, Launch, Provider, Reply, Request
 from .rules import Rules, answers, on_each_loop, quoted, sh
 from .subject import GREETING, Subject
 
@@ -76,7 +76,7 @@ class LifecycleRules(Rules, area="lifecycle"):
         """Destroy must end the sandbox and be safe to repeat. After it, Connection.run must raise
         SandboxGoneError."""
         sandbox = subject.open(cleanup)
-        sandbox._channel.connection.destroy()
+        sandbox._state.connection.destroy()
         self.eventually(lambda: is_gone(sandbox), "calls raise SandboxGoneError")
         for attempt in (sandbox.ls, sandbox.glob, sandbox.grep) * sandbox.capabilities.shell:
             with pytest.raises(SandboxGoneError):
@@ -128,8 +128,8 @@ class LifecycleRules(Rules, area="lifecycle"):
         """The core asks a new sandbox again. Provider.create must not destroy it meanwhile."""
         subject.needs_provider()
         subject.needs("shell")
-        connection_class = type(subject.shared._channel.connection)
-        if isinstance(subject.shared._channel.connection, SupportsSettings):
+        connection_class = type(subject.shared._state.connection)
+        if subject.shared._state.abilities.settings:
             pytest.skip("the provider declares that it readies sandboxes itself")
         run, asked = connection_class.run, list[str]()
 

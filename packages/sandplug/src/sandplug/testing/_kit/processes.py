@@ -67,8 +67,8 @@ class TimeoutRules(Rules, area="timeouts"):
     def test_a_command_outlasts_the_limit_for_one_call(self, sb: Sandbox) -> None:
         """The service ends a request's processes with the request. They must live on."""
         with FaultySandbox(sb) as hurried:
-            channel = hurried._channel
-            channel.limits = dataclasses.replace(channel.limits, call_seconds=0.5)
+            state = hurried._state
+            state.limits = dataclasses.replace(state.limits, call_seconds=0.5)
             assert sh(hurried, "echo early; sleep 1; echo late") == "early\nlate\n"
 
     def test_an_error_in_on_output_kills_the_command(self, sb: Sandbox) -> None:

@@ -12,7 +12,6 @@ from typing import Any, ClassVar, TypeVar
 import anyio
 import pytest
 
-from ..._provider.connection import SupportsCode
 from ..._results import ExecuteResponse, SandboxInfo
 from ..._sandbox import Sandbox
 from . import in_words
@@ -139,8 +138,8 @@ def answers(sb: Sandbox) -> bool:
 
 
 def native_languages(sb: Sandbox) -> frozenset[str]:
-    connection = sb._channel.connection
-    return connection.languages if isinstance(connection, SupportsCode) else frozenset()
+    native = sb._state.abilities.code
+    return native.languages if native else frozenset()
 
 
 def first_program(sb: Sandbox, *programs: str) -> str:

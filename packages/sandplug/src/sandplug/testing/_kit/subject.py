@@ -11,14 +11,14 @@ from typing import Any
 
 import pytest
 
+from ..._config.spec import honoured_options, resolve
 from ..._errors import ConfigError, SandboxError
-from ..._inventory import list_sandboxes
-from ..._marks import new_launch
-from ..._opening import open_sandbox
-from ..._provider.base import Capabilities
+from ..._lifecycle.inventory import list_sandboxes
+from ..._lifecycle.marks import new_launch
+from ..._lifecycle.opening import open_sandbox
+from ..._provider.capabilities import Capabilities
 from ..._results import SandboxInfo
 from ..._sandbox import Sandbox
-from ..._spec import honoured_options, resolve
 
 SandboxSpec = str | Callable[[], Any]
 
@@ -113,9 +113,16 @@ class Subject:
         self.needs("shell")
         if not self._folders:
             self._make_folders()
-        channel = copy.copy(self.shared._channel)
-        channel.workdir = self._folders.pop(0)
-        return Sandbox(channel, self.shared._holding, is_new=self.shared.is_new)
+        state = copy.copy(self.shared._state)
+        state.workdir = self._folders.pop(0)
+        shared = self.shared
+        return Sandbox(
+            state,
+            shared._subject,
+            shared._ownership,
+            is_new=shared.is_new,
+            open_fork=shared._open_fork,
+        )
 
     def _make_folders(self) -> None:
         """Many in one call, since a call can take a second."""

@@ -41,8 +41,8 @@ class TransferRules(Rules, area="transfer"):
         assert stat.S_IMODE((tmp_path / "new/tool").stat().st_mode) == 0o750
 
     def test_a_file_of_many_pieces_goes_both_ways(self, sb: Sandbox, tmp_path: Path) -> None:
-        channel = sb._channel
-        large_pieces = channel.transfer or channel.limits.stdin_bytes >= 2**20
+        state = sb._state
+        large_pieces = state.abilities.transfer or state.limits.stdin_bytes >= 2**20
         data = random.Random(3).randbytes(5_000_001 if large_pieces else 300_001)
         sb.upload(fill(tmp_path, {"up": data}) / "up", "big")
         sb.download("big", tmp_path / "down")

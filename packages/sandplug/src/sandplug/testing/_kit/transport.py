@@ -21,7 +21,7 @@ class TransportRules(Rules, area="transport"):
 
     def send(self, sb: Sandbox, command: str, stdin: bytes = b"") -> bytes:
         request = Request(command=command, timeout=self.patience, stdin=stdin)
-        output = sb._channel.connection.run(request).output
+        output = sb._state.connection.run(request).output
         return output.encode(errors="replace") if isinstance(output, str) else output
 
     def test_a_request_that_fails_still_gives_its_output(self, sb: Sandbox) -> None:
@@ -30,19 +30,19 @@ class TransportRules(Rules, area="transport"):
 
     def test_the_longest_declared_command_runs(self, sb: Sandbox) -> None:
         """Lower Limits.command_bytes, leaving room for whatever you put round the command."""
-        command = "; echo $((6 * 7))".rjust(sb._channel.command_bytes - 2, "x")
+        command = "; echo $((6 * 7))".rjust(sb._state.command_bytes - 2, "x")
         assert b"42" in self.send(sb, f": {command}")
 
     def test_the_longest_declared_reply_arrives_whole(self, sb: Sandbox) -> None:
         """Lower Limits.reply_bytes to what the service returns without clipping."""
-        lines = min(sb._channel.window, _MOST_BYTES) // 77
+        lines = min(sb._state.window, _MOST_BYTES) // 77
         output = self.send(sb, f"yes {'x' * 76} | head -n {lines}")
         arrived = output.count(b"x" * 76)
         assert arrived == lines
 
     def test_declared_stdin_and_exact_bytes_hold(self, sb: Sandbox) -> None:
         """Declare Limits.stdin_bytes and Limits.exact only if each byte passes unchanged."""
-        limits = sb._channel.limits
+        limits = sb._state.limits
         data = random.Random(4).randbytes(min(limits.stdin_bytes, _MOST_BYTES))
         if not (data or limits.exact):
             pytest.skip("the provider declares neither stdin nor exact bytes")

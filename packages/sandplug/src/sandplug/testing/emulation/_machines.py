@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ..._errors import SandboxGoneError
+from ..._lifecycle.opening import open_sandbox
 from ..._local import snapshots, state
-from ..._opening import open_sandbox
 from ..._sandbox import Sandbox
 from ._processes import MachineProcess
 

@@ -1,0 +1,1 @@
+"""Runs one coroutine either blocking or under anyio."""

@@ -1,0 +1,1 @@
+"""Config strings, and the plugins that they name."""

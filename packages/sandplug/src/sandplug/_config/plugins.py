@@ -1,0 +1,86 @@
+"""Finds providers through pluggy, loading only the one that is named."""
+
+from __future__ import annotations
+
+import difflib
+import functools
+import importlib
+from collections.abc import Iterable
+from typing import Any
+
+import pluggy
+
+from .._errors import ConfigError
+from .._provider.base import Provider
+
+GROUP = "sandplug"
+# These skip the scan of installed packages, which takes longer than starting a sandbox.
+_BUILT_IN = dict.fromkeys(("local", "host"), "sandplug._local.providers")
+_PACKAGED = (
+    "agentkit",
+    "daytona",
+    "docker",
+    "e2b",
+    "kubernetes",
+    "langsmith",
+    "modal",
+    "runloop",
+    "vertex",
+)
+
+hookimpl = pluggy.HookimplMarker(GROUP)
+
+
+class _Hooks:
+    @pluggy.HookspecMarker(GROUP)
+    def sandplug_providers(self) -> Iterable[type[Provider[Any]]]:
+        """The provider classes that this plugin offers."""
+        raise NotImplementedError
+
+
+def provider_names() -> list[str]:
+    """The names of the installed providers, none of which is imported."""
+    from importlib.metadata import entry_points
+
+    return sorted({*_BUILT_IN, *(entry.name for entry in entry_points(group=GROUP))})
+
+
+@functools.cache
+def load_provider(name: str) -> type[Provider[Any]]:
+    manager = pluggy.PluginManager(GROUP)
+    manager.add_hookspecs(_Hooks)
+    try:
+        if name in _BUILT_IN:
+            manager.register(importlib.import_module(_BUILT_IN[name]))
+        else:
+            manager.load_setuptools_entrypoints(GROUP, name=name)
+        offered = {each.name: each for group in manager.hook.sandplug_providers() for each in group}
+    except (Exception, SystemExit) as error:
+        raise ConfigError(
+            f"The {name} provider is installed but failed to load "
+            f"({type(error).__name__}: {error}). Reinstall its package."
+        ) from error
+    if name in offered:
+        provider: type[Provider[Any]] = offered[name]
+        return provider
+    if manager.get_plugins():
+        raise ConfigError(f"The plugin {name!r} offers no provider of that name.")
+    raise ConfigError(_unknown_provider(name))
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    nearest = difflib.get_close_matches(word, list(choices), n=1, cutoff=0.5)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def _unknown_provider(name: str) -> str:
+    if name in _PACKAGED:
+        return (
+            f"The {name} provider is not installed. In a checkout of sandplug, run: "
+            f"pip install . ./packages/sandplug-{name}"
+        )
+    installed = provider_names()
+    return (
+        f"Unknown provider {name!r}.{suggestion(name, [*installed, *_PACKAGED])} "
+        f"Installed: {', '.join(installed)}."
+    )

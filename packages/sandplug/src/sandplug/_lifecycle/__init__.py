@@ -1,0 +1,1 @@
+"""Opening sandboxes, and making sure that each one ends."""

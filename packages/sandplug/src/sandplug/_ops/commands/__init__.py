@@ -1,0 +1,1 @@
+"""Commands, background processes and shells."""

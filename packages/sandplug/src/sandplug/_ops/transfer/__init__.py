@@ -1,0 +1,1 @@
+"""Copying files and trees in and out."""

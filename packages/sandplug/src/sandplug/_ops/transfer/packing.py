@@ -1,0 +1,86 @@
+"""Turns files of the caller's into a stream, without following links."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+import tarfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from ..._wire.scripts import to_bytes
+
+_CHUNK = 2**20
+_KINDS = {
+    stat.S_IFREG: tarfile.REGTYPE,
+    stat.S_IFDIR: tarfile.DIRTYPE,
+    stat.S_IFLNK: tarfile.SYMTYPE,
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    path: str
+    name: str
+    status: os.stat_result
+
+    @property
+    def size(self) -> int:
+        return self.status.st_size if stat.S_ISREG(self.status.st_mode) else 0
+
+
+def scan(root: str, skipped: list[str]) -> list[Entry]:
+    """Everything under `root`, each folder before its content."""
+    entries = [Entry(root, ".", os.stat(root))]
+    for entry in entries:
+        if stat.S_ISDIR(entry.status.st_mode):
+            with os.scandir(entry.path) as children:
+                for child in children:
+                    status = child.stat(follow_symlinks=False)
+                    if stat.S_IFMT(status.st_mode) in _KINDS:
+                        entries.append(Entry(child.path, f"{entry.name}/{child.name}", status))
+                    else:
+                        skipped.append(f"{child.path} (not a file, folder or link)")
+    return sorted(entries[1:], key=lambda entry: entry.name.split("/"))
+
+
+def sealed_folders(entries: list[Entry]) -> bytes:
+    """`mode name` for each folder that is not fully open to its owner, innermost first."""
+    return b"".join(
+        b"%o %s\0" % (entry.status.st_mode & 0o777, to_bytes(entry.name))
+        for entry in reversed(entries)
+        if stat.S_ISDIR(entry.status.st_mode) and ~entry.status.st_mode & stat.S_IRWXU
+    )
+
+
+def contents(entry: Entry, advance: Callable[[int], None]) -> Iterator[bytes]:
+    flags = os.O_RDONLY | sum(
+        getattr(os, name, 0) for name in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY")
+    )
+    with open(os.open(entry.path, flags), "rb", buffering=0) as file:
+        left = entry.size
+        while left:
+            chunk = file.read(min(left, _CHUNK))
+            if not chunk:
+                raise OSError(errno.EAGAIN, "The file shrank while it was being sent", entry.path)
+            left -= len(chunk)
+            yield chunk
+            advance(len(chunk))
+
+
+def archive(entries: list[Entry], advance: Callable[[int], None]) -> Iterator[bytes]:
+    """Folders are open to their owner here: BusyBox cannot fill one that it made read-only."""
+    for entry in entries:
+        header = tarfile.TarInfo(entry.name)
+        header.type = _KINDS[stat.S_IFMT(entry.status.st_mode)]
+        header.mode = entry.status.st_mode & 0o777 | (stat.S_IRWXU if header.isdir() else 0)
+        header.mtime = max(int(entry.status.st_mtime), 0)
+        header.size = entry.size
+        if header.issym():
+            header.linkname = os.readlink(entry.path)
+        yield header.tobuf(tarfile.GNU_FORMAT, "utf-8", "surrogateescape")
+        if entry.size:
+            yield from contents(entry, advance)
+            yield bytes(-entry.size % tarfile.BLOCKSIZE)
+    yield bytes(2 * tarfile.BLOCKSIZE)

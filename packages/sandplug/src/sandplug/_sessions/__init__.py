@@ -1,0 +1,1 @@
+"""Sandboxes that are shared out: by key, or from a pool."""

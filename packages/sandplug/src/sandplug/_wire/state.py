@@ -1,0 +1,85 @@
+"""The state that a sandbox's blocking and async calls share."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+
+from .._errors import SandboxGoneError, UnsupportedError
+from .._provider.capabilities import Capabilities
+from .._provider.connection import MAX_PIECE_BYTES, Connection
+from .._provider.declarations import Abilities
+from .._provider.options import MAX_ARGUMENT_BYTES
+from .ledger import Ledger
+
+MAX_BODY_BYTES = 12 * 2**20  # No script prints more, base64 included.
+_SMALLEST_WINDOW = 512
+
+
+class SandboxState:
+    """A connection, the sandbox's settings, and what the client has learnt about the transport.
+
+    Attributes:
+        raw: Replies need neither base64 nor pages.
+        window: How many characters of a reply's body arrive whole.
+    """
+
+    def __init__(
+        self,
+        connection: Connection,
+        capabilities: Capabilities,
+        *,
+        timeout: float,
+        workdir: str | None = None,
+        env: Mapping[str, str] | None = None,
+        abilities: Abilities | None = None,
+    ) -> None:
+        self.connection = connection
+        self.timeout = timeout
+        self.workdir = workdir
+        self.env = dict(env or {})
+        self.closed = False
+        self.capabilities = capabilities
+        self.abilities = abilities or Abilities.of(connection)
+        self._ledger = Ledger()
+
+        self.limits = limits = connection.limits
+        self.command_bytes = min(limits.command_bytes, MAX_ARGUMENT_BYTES)
+        self.raw = limits.exact and limits.reply_bytes >= MAX_BODY_BYTES
+        self.window = _window_for(min(limits.reply_bytes, MAX_BODY_BYTES))
+
+    @property
+    def ledger(self) -> Ledger:
+        # A forked child that kept its parent's numbers would be given its parent's results.
+        if self._ledger.pid != os.getpid():
+            self._ledger = Ledger()
+        return self._ledger
+
+    @property
+    def budget(self) -> int:
+        """How many bytes a script may print and still fit one reply."""
+        if self.raw:
+            return MAX_PIECE_BYTES
+        return min(max(self.window * 57 // 77 - 600, 64), MAX_PIECE_BYTES)
+
+    def narrow(self, arrived: int) -> bool:
+        """Learn from a transport that clips replies without saying so."""
+        window = max(_window_for(arrived * 9 // 10), _SMALLEST_WINDOW)
+        if self.raw or window >= self.window or arrived < 900:
+            return False
+        self.window = window
+        return True
+
+    def check_open(self) -> None:
+        if self.closed:
+            raise SandboxGoneError(f"This handle on sandbox {self.connection.id} is closed.")
+
+    def check_shell(self) -> None:
+        self.check_open()
+        if not self.capabilities.shell:
+            raise UnsupportedError("This sandbox has no shell: it offers run_code only.")
+
+
+def _window_for(reply_bytes: int) -> int:
+    """Leaves room for the frame, a banner, and a CR with each LF."""
+    return max((reply_bytes - min(reply_bytes // 4, 2048)) * 76 // 78, _SMALLEST_WINDOW)
