@@ -139,7 +139,7 @@ def test_other_containers_are_never_listed_or_attached_to(engine, sandbox):
     [
         ({"runtime": "runsc"}, "runsc"),
         ({"user": "nosuch"}, "no user nosuch"),
-        ({"user": "a\nRUN b"}, "name or number"),
+        ({"user": "a\nRUN b"}, "a name or a uid"),
         ({"image": "Ubuntu"}, "lower case"),
         ({"image": "a/../../containers"}, "NAME"),
         ({"host": "unix:///a", "context": "b"}, "its own address"),

@@ -2,14 +2,27 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 
 from sandplug import Endpoint, ProviderError, UnsupportedError
-from sandplug.provider import Connection, Limits, Reply, Request
+from sandplug.provider import (
+    Connection,
+    Limits,
+    Reply,
+    Request,
+    Stream,
+    SupportsEndpoint,
+    SupportsExtend,
+    SupportsPause,
+    SupportsSnapshot,
+    SupportsStreams,
+    SupportsTransfer,
+    explaining,
+)
 
-from . import _archives, _containers, _images, _scripts
+from . import _archives, _containers, _images, _scripts, _streams
 from ._containers import Container
 from ._engine import MAX_OUTPUT_BYTES, Engine, EngineError
 from ._relay import Relay
@@ -17,15 +30,19 @@ from ._relay import Relay
 _HAS_RELAY = ["/bin/sh", "-c", "command -v bash || command -v nc || echo neither"]
 
 
-class ExecConnection(Connection):
+class ExecConnection(Connection, SupportsEndpoint, SupportsExtend, SupportsPause, SupportsStreams):
     """Does everything through programs in the container, which works under any runtime."""
-
-    limits = Limits(
-        command_bytes=120_000, reply_bytes=MAX_OUTPUT_BYTES, stdin_bytes=4 * 2**20, exact=True
-    )
 
     def __init__(self, engine: Engine, container: Container) -> None:
         self.id = container.id
+        self.limits = Limits(
+            command_bytes=120_000,
+            reply_bytes=MAX_OUTPUT_BYTES,
+            stdin_bytes=4 * 2**20,
+            exact=True,
+            any_user=True,
+            fast_streams=engine.address.scheme != "npipe",
+        )
         self.workdir = container.record.workdir
         self.paused = container.state == "paused"
         self.location = engine.address.location
@@ -39,7 +56,12 @@ class ExecConnection(Connection):
         argv, stdin = request.argv, request.stdin
         if stdin:
             argv = _scripts.argv("feed", request.command, len(stdin), MAX_OUTPUT_BYTES)
-        return Reply(self._exec(self._user, argv, stdin, request.timeout))
+            stdin += b"\n"  # The engine would hold back a last byte that is a detach key.
+        return Reply(self._exec(request.user or self._user, argv, stdin, request.timeout))
+
+    def open_stream(self, argv: Sequence[str], *, pty: tuple[int, int] | None = None) -> Stream:
+        with self._explaining():
+            return _streams.open_stream(self._engine, self.id, self._user, argv, pty)
 
     def destroy(self) -> None:
         _containers.remove(self._engine, self.id)
@@ -80,16 +102,13 @@ class ExecConnection(Connection):
         with self._explaining():
             return self._engine.output_of(self.id, user, argv, stdin, timeout)
 
-    @contextlib.contextmanager
-    def _explaining(self) -> Iterator[None]:
+    def _explaining(self) -> AbstractContextManager[None]:
         """Engines differ in how they report a container's state, so ask for it."""
-        try:
-            yield
-        except EngineError as error:
-            if _containers.find(self._engine, self.id).state == "paused":
-                raise ProviderError(f"Sandbox {self.id} is paused. Call resume().") from error
+        return explaining(
+            lambda: _containers.find(self._engine, self.id).state,
             # The container may be on its way out, or short of processes for a moment.
-            raise ProviderError(str(error), retryable=error.status != 403) from error
+            raced=lambda error: isinstance(error, EngineError) and error.status != 403,
+        )
 
     def _change(self, action: str, state: str) -> None:
         try:
@@ -115,12 +134,12 @@ class ExecConnection(Connection):
                 if self._exec(self._user, _HAS_RELAY).strip() == b"neither":
                     raise UnsupportedError(f"Relaying a port needs bash or nc inside. {remedy}")
                 self._relays[port] = Relay(
-                    lambda: self._engine.attached(self.id, self._user, argv, stdin=True, timeout=60)
+                    lambda: self._engine.start(self.id, self._user, argv, stdin=True)[1]
                 )
             return self._relays[port].port
 
 
-class ArchiveConnection(ExecConnection):
+class ArchiveConnection(ExecConnection, SupportsSnapshot, SupportsTransfer):
     """For runtimes under which the engine sees the container's files as they are."""
 
     def put_file(self, path: str, data: bytes) -> None:

@@ -23,6 +23,9 @@ from ._address import Address
 from ._dialing import dial, explain
 
 MAX_OUTPUT_BYTES = 16 * 2**20
+# Engines take Ctrl-P, Ctrl-Q in the input as a wish to detach. That cannot be turned off, only
+# moved to keys that nobody types. The first of them, if it comes alone, waits for the next byte.
+_DETACH_KEYS = ",".join(["ctrl-^", "ctrl-_", "ctrl-]"] * 4)
 _FRAME_HEADER = struct.Struct(">BxxxI")
 
 
@@ -72,30 +75,43 @@ class Engine:
     ) -> Iterator[http.client.HTTPResponse]:
         """A reply to read as it comes."""
         target = f"{path}?{urlencode(query)}" if query else path
-        with self._connected(timeout) as stream:
+        with self._translating(), contextlib.closing(dial(self.address, timeout)) as stream:
             stream.sendall(self._request(method, target, body, headers or {}))
             with http.client.HTTPResponse(stream, method=method) as response:
                 self._check(response)
                 yield response
 
-    @contextlib.contextmanager
-    def attached(
-        self, container: str, user: str, argv: Sequence[str], *, stdin: bool, timeout: float
-    ) -> Iterator[socket.socket]:
-        """Start a program. The stream takes its input, and gives its output for `Frames`."""
-        spec = {"Cmd": argv, "User": user, "AttachStdin": stdin}
-        spec |= {"AttachStdout": True, "AttachStderr": True}
+    def start(
+        self,
+        container: str,
+        user: str,
+        argv: Sequence[str],
+        *,
+        stdin: bool,
+        tty: bool = False,
+        timeout: float = 120,
+    ) -> tuple[str, socket.socket]:
+        """Start a program, and give the exec's id and a connection for the caller to close.
+
+        That takes the program's input and gives its output: for `Frames`, or raw on a terminal.
+        """
+        spec = {"Cmd": argv, "User": user, "Tty": tty, "DetachKeys": _DETACH_KEYS}
+        spec |= {"AttachStdin": stdin, "AttachStdout": True, "AttachStderr": True}
         session = self.call("POST", f"/containers/{container}/exec", spec, timeout=timeout)["Id"]
         upgrade = {"Connection": "Upgrade", "Upgrade": "tcp"}
-        request = self._request("POST", f"/exec/{session}/start", {"Detach": False}, upgrade)
-        with self._connected(timeout) as stream:
+        body = {"Detach": False, "Tty": tty}
+        request = self._request("POST", f"/exec/{session}/start", body, upgrade)
+        with self._translating(), contextlib.ExitStack() as on_failure:
+            stream = dial(self.address, timeout)
+            on_failure.callback(stream.close)
             stream.sendall(request)
             with http.client.HTTPResponse(stream) as response:
                 # A buffer would swallow the output that follows the headers.
                 response.fp.close()
                 response.fp = stream.makefile("rb", 0)  # type: ignore[assignment]
                 self._check(response)
-            yield stream
+            on_failure.pop_all()
+        return session, stream
 
     def output_of(
         self,
@@ -107,7 +123,8 @@ class Engine:
     ) -> bytes:
         """What a program prints, or else what it complains of. All input is sent first."""
         frames, output = Frames(), bytearray()
-        with self.attached(container, user, argv, stdin=bool(stdin), timeout=timeout) as stream:
+        _, stream = self.start(container, user, argv, stdin=bool(stdin), timeout=timeout)
+        with self._translating(), contextlib.closing(stream):
             if stdin:
                 stream.sendall(stdin)
             while len(output) <= MAX_OUTPUT_BYTES and (data := stream.recv(2**18)):
@@ -115,10 +132,9 @@ class Engine:
         return bytes(output) or frames.complaint
 
     @contextlib.contextmanager
-    def _connected(self, timeout: float) -> Iterator[socket.socket]:
+    def _translating(self) -> Iterator[None]:
         try:
-            with contextlib.closing(dial(self.address, timeout)) as stream:
-                yield stream
+            yield
         except (OSError, http.client.HTTPException) as error:
             raise explain(self.address, error) from error
 

@@ -27,9 +27,6 @@ class DockerOptions(Options):
         False, description="`on` joins the engine's default bridge."
     )
     processes: int = Field(4096, ge=32, description="A limit on processes and threads, in all.")
-    user: str | None = Field(
-        None, description="Who runs commands, as `USER[:GROUP]`. The image's user by default."
-    )
     cap_add: Annotated[tuple[str, ...], CommaSeparated] = Field(
         (), description="Linux capabilities to keep, such as `chown,setuid`. None by default."
     )
@@ -57,13 +54,6 @@ class DockerOptions(Options):
         if memory is not None and memory < _LEAST_MEMORY:
             raise ValueError("a container needs at least 16MiB")
         return memory
-
-    @field_validator("user")
-    @classmethod
-    def _user_and_group(cls, user: str | None) -> str | None:
-        if user is not None and not re.fullmatch(r"[\w.-]+(:[\w.-]+)?", user):
-            raise ValueError("expected a name or number, such as agent or 1000:1000")
-        return user
 
     @field_validator("cap_add")
     @classmethod

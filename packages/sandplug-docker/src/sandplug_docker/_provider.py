@@ -26,7 +26,7 @@ class DockerProvider(Provider[DockerOptions]):
     name = "docker"
     options_model = DockerOptions
     capabilities = Capabilities(
-        options=frozenset({"image", "labels", "cpu", "memory", "network", "ports"}),
+        options=frozenset({"image", "labels", "cpu", "memory", "network", "ports", "user"}),
         expiry="lifetime",
         snapshot=True,
         endpoint=True,
