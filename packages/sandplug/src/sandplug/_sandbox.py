@@ -126,6 +126,13 @@ class Sandbox(Facade, Closing):
         return self._state.capabilities
 
     @property
+    def network(self) -> bool | tuple[str, ...] | None:
+        """The `network` option: on, off or the allowed hosts. `None` if this handle cannot know."""
+        if not self._ownership or not self._is_new:
+            return None
+        return self._ownership.provider.options.network
+
+    @property
     def is_new(self) -> bool:
         """Whether the sandbox was created for this handle, rather than attached to."""
         return self._is_new

@@ -30,11 +30,15 @@ from ._provider.abilities import (
     SupportsStreams,
     SupportsTransfer,
 )
+from ._provider.background import Background
 from ._provider.base import MARK_LABEL, Launch, Provider
 from ._provider.capabilities import Capabilities
 from ._provider.connection import Connection, Limits, Reply, Request
+from ._provider.dockerfile import BuildContext
 from ._provider.forking import PerProcess
+from ._provider.headers import HeaderOptions
 from ._provider.options import Options, split_hosts
+from ._provider.pumping import PumpedStream, StreamLease
 from ._provider.translation import error_for_status, explaining, translating
 from ._provider.transport import first_secret, read_up_to
 from ._provider.values import AnyCase, CommaSeparated, Duration, Size, Switch
@@ -43,21 +47,26 @@ from ._provider.waiting import retrying, wait_until
 __all__ = [
     "MARK_LABEL",
     "AnyCase",
+    "Background",
+    "BuildContext",
     "Capabilities",
     "CodeRequest",
     "CommaSeparated",
     "Connection",
     "Duration",
+    "HeaderOptions",
     "Job",
     "Launch",
     "Limits",
     "Options",
     "PerProcess",
     "Provider",
+    "PumpedStream",
     "Reply",
     "Request",
     "Size",
     "Stream",
+    "StreamLease",
     "SupportsAsync",
     "SupportsAsyncio",
     "SupportsCode",

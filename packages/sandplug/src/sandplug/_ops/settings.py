@@ -5,6 +5,7 @@ The record is a stored format: JSON with `version` 1, `workdir` and `env`.
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 import time
@@ -14,9 +15,11 @@ from .._provider.options import Options
 from .._wire.envelope import Call
 from .._wire.frames import malformed
 from .._wire.runtime import Runtime
+from .._wire.scripts import to_text
 from . import arguments
 from .files.listing import base_of
 
+_MAX_RECORD_BYTES = 4_000_000
 _NOT_FOUND_GRACE = 15.0  # Some services do not know a sandbox for a moment after making it.
 
 
@@ -27,14 +30,19 @@ async def install(runtime: Runtime, seconds: float, *, record: bool) -> None:
     if record:
         payload = json.dumps({"version": 1, "workdir": state.workdir, "env": state.env}).encode()
     call = Call("settings.sh", ("prepare", _record_name(runtime)), payload=payload)
+    call.is_private = True
     state.workdir = arguments.tidy_path(base_of((await when_ready(runtime, call, seconds))[0]))
 
 
 async def restore(runtime: Runtime, seconds: float) -> None:
     state = runtime.state
-    call = Call("settings.sh", ("restore", _record_name(runtime)), reply="long")
+    transfer = state.abilities.transfer if state.limits.logs_commands else None
+    call = Call("settings.sh", ("restore", _record_name(runtime), bool(transfer)), reply="long")
     try:
         folder, record = await when_ready(runtime, call, seconds, is_new=False)
+        if transfer and record:
+            download = functools.partial(transfer.get_file, to_text(record), _MAX_RECORD_BYTES)
+            record = await runtime.ask_provider(download)
         stored = json.loads(record or b'{"version": 1}')
         if stored.pop("version") != 1:
             raise ProviderError("A newer sandplug made this sandbox. Upgrade to attach to it.")

@@ -51,6 +51,7 @@ class Provider(ABC, Generic[OptionsT]):
         works_at_exit: Its SDK still works while the interpreter shuts down. If not, a sandbox
             that is still open then is destroyed from a new process.
         emulator: `module:Class` of its emulator, for `sandplug emulate`.
+        checks: `module:Class` of its `sandplug.testing.ProviderChecks`, for `sandplug check`.
     """
 
     name: ClassVar[str]
@@ -59,6 +60,7 @@ class Provider(ABC, Generic[OptionsT]):
     ready_seconds: float = 120.0
     works_at_exit: ClassVar[bool] = True
     emulator: ClassVar[str | None] = None
+    checks: ClassVar[str | None] = None
 
     def __init__(self, options: OptionsT) -> None:
         self.options = options

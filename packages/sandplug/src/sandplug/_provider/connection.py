@@ -27,6 +27,9 @@ class Limits:
         any_user: `run` starts the command as `Request.user`, and `run_job` as `Job.user`.
         fast_streams: A write and a read on an open stream are quicker than `run`, so streams
             carry ordinary calls too.
+        logs_commands: The service keeps each command and its output. The values of variables then
+            travel only on stdin or through the file API, which it needs `SupportsTransfer` for.
+        free_stdin: Stdin takes no further request, so all data travels on it.
     """
 
     command_bytes: int = 64 * 1024 - 64
@@ -38,6 +41,8 @@ class Limits:
     reliable: bool = False
     any_user: bool = False
     fast_streams: bool = False
+    logs_commands: bool = False
+    free_stdin: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -28,6 +28,7 @@ class Call:
             `allowance` seconds, or else the sandbox's default timeout.
         changes: It must take effect at most once, and so carries a claim.
         is_job: It starts or waits for a user's command, and so needs a `$$` of its own.
+        is_private: Its payload holds the values of variables, which no service's log may get.
         payload: Bytes that the script reads with `payload`. An iterable is read once.
         serial: The request's number, if the caller opened it and will discard its files.
     """
@@ -40,6 +41,7 @@ class Call:
     sweeps: bool = True
     changes: bool = False
     is_job: bool = False
+    is_private: bool = False
     seconds: float | None = None
     deadline: float | None = None
     allowance: float | None = None

@@ -87,6 +87,7 @@ class ProcessHandle:
         call = self._call("start.sh", ("start_job", command.cwd or ".", len(script)), wait, None)
         call.allowance = wait or None
         call.payload, call.changes, call.serial = script + command.stdin, True, serial
+        call.is_private = bool(command.env.keys() - {"PYTHONUNBUFFERED"})
         answer = await self._client.send(call)
         if answer.error_name == "ESRCH":
             raise _vanished()

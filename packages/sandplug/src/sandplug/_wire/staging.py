@@ -62,12 +62,20 @@ async def pack(client: Sender, envelope: Envelope) -> None:
 
 def _goes_as_text(envelope: Envelope, payload: bytes) -> bool:
     """Saves starting base64. A job's never does, as its own `pkill -f` would find the text."""
-    fits = len(payload) + 3 * payload.count(b"'") < envelope.room
+    fits = len(payload) + 3 * payload.count(b"'") < _room_for_data(envelope)
     return fits and not envelope.call.is_job and scripts.is_plain(payload)
 
 
 def _inline_bytes(envelope: Envelope) -> int:
-    return max(envelope.room // 4 * 3, 0)
+    return _room_for_data(envelope) // 4 * 3
+
+
+def _room_for_data(envelope: Envelope) -> int:
+    """How many characters of the command the payload may take."""
+    limits = envelope.state.limits
+    if limits.free_stdin or (limits.logs_commands and envelope.call.is_private):
+        return 0
+    return max(envelope.room, 0)
 
 
 def _most_bytes(envelope: Envelope) -> int:

@@ -22,13 +22,14 @@ prepare() {
   [ "$saved" ] || fail ENOSTATE
 }
 
-# Fields: the default working directory, and the record if there is one.
+# Fields: the default working directory, and the record if there is one. With $2, its path instead.
 restore() {
   printf %s "$workdir"
   next_field
   for base in /var/tmp /tmp "$HOME"; do
     record=$base/.sandplug-settings.$1
-    [ -O "$record" ] && head -c 4000000 "$record" && break
+    [ -O "$record" ] || continue
+    if [ "$2" ]; then printf %s "$record"; else head -c 4000000 "$record"; fi && break
   done
   return 0
 }
