@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import errno
+import ipaddress
+import os
+import tempfile
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -40,6 +44,7 @@ class Machine:
         self._active = self.created
         self._folder = f"{state.state_folder('local')}/{sandbox.id}"
         self._lock = threading.Lock()
+        self._switches: dict[str, list[str]] = {}
 
     @property
     def alive(self) -> bool:
@@ -76,11 +81,19 @@ class Machine:
         cwd: str | None = None,
         env: Mapping[str, str] | None = None,
         timeout: float | None = None,
+        pty: tuple[int, int] | None = None,
+        user: str | None = None,
     ) -> MachineProcess:
-        """Start a process, even if the id is taken. Raises `SandboxGoneError` or `OSError`."""
+        """Start a process, even if the id is taken. Raises `SandboxGoneError` or `OSError`.
+
+        `pty` gives the rows and columns of a terminal. `user` is a name or uid, perhaps with
+        `:group`; by default it is the sandbox's own.
+        """
+        if user:
+            argv = [*self._switch_to(user), *argv]
         variables = {**self.env, **(env or {})}
         process = MachineProcess(
-            self._folder, argv, cwd or self.sandbox.workdir, variables, timeout
+            self._folder, argv, cwd or self.sandbox.workdir, variables, timeout, pty
         )
         with self._lock:
             self._active = time.time()
@@ -90,11 +103,31 @@ class Machine:
                 del self.processes[key]
         return process
 
+    def _switch_to(self, user: str) -> list[str]:
+        if user not in self._switches:
+            name, _, group = user.partition(":")
+            script = 'id -u; id -u -- "$1" && id -g -- "$1"'
+            own, *ids = self.sandbox.run(["sh", "-c", script, "sh", name]).stdout.decode().split()
+            if not ids and not name.isdigit():
+                raise OSError(errno.EINVAL, f"There is no user {name}")
+            uid, gid = ids or (name, "0")
+            switch = ["setpriv", "--reuid", uid, "--regid", group or gid, "--clear-groups", "--"]
+            self._switches[user] = [] if uid == own and not group else switch
+        return self._switches[user]
+
 
 class Machines:
-    """The registry. Its methods block: call them from a thread."""
+    """The registry. Its methods block: call them from a thread.
+
+    Attributes:
+        online: Set it to test network rules. A new machine whose `egress` covers 127.0.0.1 then
+            shares this machine's network. Otherwise none has any.
+    """
 
     def __init__(self) -> None:
+        self.online = False
+        self._lock = threading.Lock()
+        self._volumes: dict[str, tempfile.TemporaryDirectory[str]] = {}
         self._all: dict[str, Machine] = {}
         self._snapshots: list[str] = []
 
@@ -104,9 +137,21 @@ class Machines:
         *,
         ttl: float | None,
         env: Mapping[str, str] | None = None,
+        egress: bool | Sequence[str] = False,
+        volumes: Mapping[str, str] | None = None,
         **options: Any,
     ) -> Machine:
-        """`options` are those of `local`, such as `workdir` and `snapshot`. It has no network."""
+        """Start a machine.
+
+        Args:
+            egress: What the request allows: everything, nothing, or these hosts and CIDR ranges.
+            volumes: By path, the names of folders that last until the emulator stops.
+            options: Those of `local`, such as `workdir` and `snapshot`.
+        """
+        if volumes:
+            options["mounts"] = [f"{self._volume(name)}:{at}:rw" for at, name in volumes.items()]
+        if self.online and _reaches_loopback(egress):
+            options["network"] = True
         sandbox = open_sandbox("local", ttl=ttl or _FOREVER, **options)
         machine = self._all[machine_id] = Machine(machine_id, sandbox, env or {}, ttl or _FOREVER)
         return machine
@@ -130,3 +175,23 @@ class Machines:
                 machine.end()
         while self._snapshots:
             snapshots.delete(self._snapshots.pop())
+        while self._volumes:
+            self._volumes.popitem()[1].cleanup()
+
+    def _volume(self, name: str) -> str:
+        with self._lock:
+            if name not in self._volumes:
+                self._volumes[name] = tempfile.TemporaryDirectory(prefix="sandplug-volume-")
+                os.mkdir(folder := f"{self._volumes[name].name}/files")
+                os.chmod(folder, 0o777)  # For any user of a machine; the folder above is private.
+        return f"{self._volumes[name].name}/files"
+
+
+def _reaches_loopback(egress: bool | Sequence[str]) -> bool:
+    if isinstance(egress, bool):
+        return egress
+    for entry in egress:
+        with contextlib.suppress(ValueError):
+            if ipaddress.ip_address("127.0.0.1") in ipaddress.ip_network(entry, strict=False):
+                return True
+    return "*" in egress or "localhost" in egress

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import errno
+import fcntl
 import math
 import os
 import select
+import struct
+import termios
 import threading
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from ..._local import state
 from ..._local.keeper import messages
@@ -28,7 +32,7 @@ class Chunk:
 class MachineProcess:
     """Its stdin stays open until closed, and a background child keeps its output open.
 
-    The waiting methods block: call them from a thread.
+    On a terminal, all output counts as `stdout`. The waiting methods block: call them from a thread.
 
     Attributes:
         chunks: All output so far, in the order read.
@@ -48,6 +52,7 @@ class MachineProcess:
         cwd: str,
         env: Mapping[str, str],
         timeout: float | None,
+        pty: tuple[int, int] | None = None,
     ) -> None:
         self.chunks: list[Chunk] = []
         self.exit_code: int | None = None
@@ -59,7 +64,8 @@ class MachineProcess:
         words = [b"/bin/sh", b"-c", b'exec "$@"', b"sh", *map(to_bytes, argv)]
         variables = [to_bytes(f"{name}={value}") for name, value in env.items()]
         # With "s" the spawner answers "started" or "failed" before anything else.
-        request = [b"run", b"eis", to_bytes(cwd), b"%d" % len(words), *words, *variables]
+        kind = [b"terminal", b"%d %d" % pty, b"so"] if pty else [b"run", b"eis"]
+        request = [*kind, to_bytes(cwd), b"%d" % len(words), *words, *variables]
         pipes: list[int] = []
         try:
             messages.send(self._peer, request)
@@ -74,8 +80,8 @@ class MachineProcess:
             if isinstance(error, EOFError | ConnectionError):
                 raise state.gone(folder) from error
             raise
-        self._stdin: int | None = pipes[2]
-        streams: dict[int, Stream] = {pipes[0]: "stdout", pipes[1]: "stderr"}
+        self._stdin: int | None = os.dup(pipes[0]) if pty else pipes.pop()
+        streams = dict(zip(pipes, get_args(Stream), strict=False))
         threading.Thread(target=self._pump, args=(streams,), daemon=True).start()
 
     def output(self, stream: Stream) -> bytes:
@@ -92,6 +98,11 @@ class MachineProcess:
             if self._stdin is not None:
                 os.close(self._stdin)
                 self._stdin = None
+
+    def resize(self, rows: int, cols: int) -> None:
+        """Raises `OSError` if it has no terminal."""
+        if (terminal := self._stdin) is not None:
+            fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("4H", rows, cols, 0, 0))
 
     def kill(self) -> None:
         """SIGKILL for it and what it started."""
@@ -123,7 +134,7 @@ class MachineProcess:
                     if descriptor not in streams:
                         poll.unregister(descriptor)
                         self._hear_exit()
-                    elif data := os.read(descriptor, 2**20):
+                    elif data := _read(descriptor):
                         self.chunks.append(Chunk(streams[descriptor], data))
                     else:
                         poll.unregister(descriptor)
@@ -145,3 +156,12 @@ class MachineProcess:
         except EOFError:
             answer, self.lost = [b"killed"], True
         self.exit_code = int(answer[1]) if answer[0] == b"exit" else 137
+
+
+def _read(descriptor: int) -> bytes:
+    try:
+        return os.read(descriptor, 2**20)
+    except OSError as error:
+        if error.errno != errno.EIO:  # That is how a terminal ends.
+            raise
+        return b""

@@ -7,7 +7,7 @@ import contextlib
 import socket
 from abc import abstractmethod
 from collections.abc import AsyncIterator
-from typing import Any
+from typing import Any, ClassVar
 
 import uvicorn
 from starlette.responses import JSONResponse, Response
@@ -20,7 +20,13 @@ __all__ = ["HttpEmulator"]
 
 
 class HttpEmulator(Emulator):
-    """Serves an ASGI application, with the ordered faults in front of it."""
+    """Serves an ASGI application, with the ordered faults in front of it.
+
+    Attributes:
+        serves_websockets: It needs the `websockets` package then. For faults, a handshake is a GET.
+    """
+
+    serves_websockets: ClassVar[bool] = False
 
     def __init__(self) -> None:
         super().__init__()
@@ -57,7 +63,7 @@ class HttpEmulator(Emulator):
         config = uvicorn.Config(
             faulty,
             http=Protocol,
-            ws="none",
+            ws="websockets-sansio" if self.serves_websockets else "none",
             lifespan="off",
             log_config=None,
             access_log=False,
@@ -77,7 +83,8 @@ class HttpEmulator(Emulator):
         self, application: ASGIApp, scope: Scope, receive: Receive, send: Send
     ) -> None:
         query = scope["query_string"].decode("latin-1")
-        fault = self.faults.meet(f"{scope['method']} {scope['path']}" + f"?{query}" * bool(query))
+        target = f"{scope['path']}?{query}" if query else scope["path"]
+        fault = self.faults.meet(f"{scope.get('method', 'GET')} {target}")
         if fault and not fault.fails:
             await asyncio.sleep(fault.delay)
         if not (fault and fault.fails):
