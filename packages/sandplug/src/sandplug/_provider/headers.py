@@ -1,6 +1,7 @@
 """`hidden_env` on services whose proxy sets a fixed header, and replaces no stand-in."""
 
 import base64
+import fnmatch
 import re
 from typing import Self
 
@@ -26,6 +27,8 @@ class HeaderOptions(Options):
     def injected_headers(self) -> dict[str, dict[str, SecretStr]]:
         """By host, the headers that its requests get. `Basic user:{}` is encoded as HTTP wants.
 
+        Narrower names come first, and have the headers of the wildcards that cover them too.
+
         Raises:
             ConfigError: As for `hidden_values`.
         """
@@ -37,13 +40,22 @@ class HeaderOptions(Options):
                 value = "Basic " + base64.b64encode(value[len("Basic ") :].encode()).decode()
             for host in self.hidden_env[name]:
                 by_host.setdefault(host.removesuffix(":443"), {})[header] = SecretStr(value)
-        return by_host
+        widest_first = sorted(by_host, key=lambda host: (not host.startswith("*"), len(host)))
+        return {
+            host: {
+                header: value
+                for wider in widest_first
+                if fnmatch.fnmatchcase(host, wider)
+                for header, value in by_host[wider].items()
+            }
+            for host in reversed(widest_first)
+        }
 
     def _header_of(self, name: str) -> tuple[str, str]:
         # The message shows none of it, as the secret itself may have been put here by mistake.
         if not (found := _TEMPLATE.fullmatch(self.hidden_headers.get(name, _DEFAULT))):
             raise ValueError(f"hidden_headers.{name} must look like `x-api-key: {{}}`")
-        return found[1], found[2]
+        return found[1].title(), found[2]
 
     @model_validator(mode="after")
     def _one_value_for_each_header(self) -> Self:
@@ -55,7 +67,7 @@ class HeaderOptions(Options):
             for host in (each.removesuffix(":443") for each in hosts):
                 if ":" in host:
                     raise ValueError(f"this service adds hidden values on port 443 only: {host}")
-                if (other := taken.setdefault((host, header.lower()), name)) != name:
+                if (other := taken.setdefault((host, header), name)) != name:
                     raise ValueError(
                         f"{other} and {name} would both be the {header} header for {host}. "
                         f"Name another in hidden_headers.{name}"

@@ -32,7 +32,7 @@ class Chunk:
 class MachineProcess:
     """Its stdin stays open until closed, and a background child keeps its output open.
 
-    On a terminal, all output counts as `stdout`. The waiting methods block: call them from a thread.
+    On a terminal, all output counts as `stdout`. The waiting methods block: use a thread.
 
     Attributes:
         chunks: All output so far, in the order read.
