@@ -17,11 +17,10 @@ plugins:
       handlers:
         python:
           options:
-            # The twins are made at import, so their signatures are not in the source.
-            force_inspection: true
             filters: ["!^_"]
             heading_level: 3
             members_order: source
+            show_if_no_docstring: true
             show_root_toc_entry: false
             show_signature_annotations: true
             show_source: false

@@ -1,4 +1,8 @@
-"""`nox` runs all that decides whether a change lands. `nox -l` lists the longer sessions too."""
+"""`nox` runs all that decides whether a change lands. `nox -l` lists the longer sessions too.
+
+Most sessions share one environment. Each folder of tests is a session of its own, so that a
+process imports only the SDK or the frameworks that its tests need.
+"""
 
 import os
 import re
@@ -8,20 +12,33 @@ from pathlib import Path
 
 import nox
 
-nox.options.default_venv_backend = "uv|virtualenv"
+nox.options.default_venv_backend = "uv"
 nox.options.error_on_missing_interpreters = True
-nox.options.parallel = 2  # For the sessions that allow it, which mostly use one core each.
+nox.options.parallel = min((os.cpu_count() or 1) + 2, 8)  # Most tests also wait for processes.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # Uncached, some SDKs take 20 s to import.
 
 PROJECT = nox.project.load_toml("pyproject.toml")
 PROVIDERS = sorted(path.parent for path in Path("packages").glob("*/pyproject.toml"))
 PYENV = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
+SHARED = Path(".nox/environment").resolve()
 PINNED = ("-c", "constraints.txt")
-# Most tests wait for processes, so there are more workers than cores.
-PARALLEL = ("-n", str(min((os.cpu_count() or 1) + 2, 8)), "--dist", "loadscope")
+LOCAL_CONTRACT = "tests/kit/test_contract.py::TestLocal"
+ON_A_CLUSTER = ("python", "-m", "tests.kubernetes.cluster", "pytest", "-q", "tests/kubernetes")
+WORKERS = ("-n", str(nox.options.parallel), "--dist", "loadscope")
+
+# Started first, so that the run does not end with one of them alone on the machine.
+LONGEST_FIRST = ("kit", "core", "integrations", "vertex", "agentkit", "docker")
+# These are too long for one process, and import nothing large.
+IN_TWO_PROCESSES = ("kit",)
+FOLDERS = sorted(
+    {path.parts[1] for path in Path("tests").glob("*/**/test_*.py")},
+    key=lambda name: ([*LONGEST_FIRST, name].index(name), name),
+)
+APART = [name for name in FOLDERS if Path("tests", name, "requirements.txt").exists()]
+TOGETHER = [name for name in FOLDERS if name not in (*APART, "kubernetes")]
 
 
-def pythons():
+def find_pythons():
     """The interpreters on PATH and under pyenv, by version, from the oldest."""
     folders = [*os.get_exec_path(), *PYENV.glob("versions/3.*/bin")]
     found = {}
@@ -32,11 +49,21 @@ def pythons():
     return dict(sorted(found.items()))
 
 
-PYTHONS = pythons()
-OLDEST = next(iter(PYTHONS.values()), None)
-NEWEST = next(reversed(PYTHONS.values()), None)
-MAIN = next((PYTHONS[version] for version in reversed(PYTHONS) if version < (3, 12)), OLDEST)
-FROM_3_12 = next((path for version, path in PYTHONS.items() if version >= (3, 12)), NEWEST)
+PYTHONS = find_pythons()
+
+
+def python_from(*version):
+    """The oldest interpreter of this version or later, or else a name that nox reports missing."""
+    missing = ".".join(map(str, version[:2]))
+    return next((path for found, path in PYTHONS.items() if found >= version), missing)
+
+
+OLDEST = python_from(3, 11)
+MAIN = python_from(3, 11, 5)  # Some of the frameworks need that much.
+NEWEST = python_from(*max(PYTHONS, default=(3, 11)))
+# The interpreter of `run_code` runs on whatever Python an image has.
+GUEST_PYTHONS = [*PYENV.glob("versions/3.[68].*/bin/python3"), OLDEST, NEWEST]
+os.environ.setdefault("SANDPLUG_TEST_PYTHONS", os.pathsep.join(map(str, GUEST_PYTHONS)))
 
 
 def group(*names):
@@ -44,139 +71,170 @@ def group(*names):
 
 
 def everything():
-    """Every package with all of its extras, as arguments for an installer."""
+    """Every package with all of its extras, but for those named like a folder in `APART`."""
     for folder in (Path(), *PROVIDERS, Path("examples/sandplug-example")):
-        extras = nox.project.load_toml(folder / "pyproject.toml")["project"]
-        yield f"-e./{folder}[{','.join(extras.get('optional-dependencies', ()))}]".removesuffix(
-            "[]"
-        )
+        project = nox.project.load_toml(folder / "pyproject.toml")["project"]
+        extras = [each for each in project.get("optional-dependencies", ()) if each not in APART]
+        yield f"./{folder}[{','.join(extras)}]".removesuffix("[]")
 
 
-def requirements(folder):
-    return "-r", f"tests/{folder}/requirements.txt"
+def sharing(**options):
+    """Declares a session that calls `run`."""
+    return nox.session(python=False, requires=["environment"], allow_parallel=True, **options)
 
 
-def install_all(session, *groups):
-    session.install(*PINNED, *everything(), *group("test", "frameworks", *groups))
+def run(session, program, *arguments):
+    """Run a program of the shared environment, as if that were activated."""
+    path = os.pathsep.join([str(SHARED / "bin"), *os.get_exec_path()])
+    env = {"PATH": path, "VIRTUAL_ENV": str(SHARED)}
+    session.run(SHARED / "bin" / program, *arguments, env=env, external=True)
 
 
-@nox.session(allow_parallel=True)
-def lint(session):
-    """ruff on all code, and shellcheck on the scripts."""
-    session.install(*PINNED, "ruff")
-    session.run("ruff", "check")
-    session.run("ruff", "format", "--check")
-    session.run("shellcheck", ".ci/run", *Path().glob("packages/*/src/**/*.sh"), external=True)
+@nox.session(python=False, allow_parallel=True)
+def environment(session):
+    """Install every package, extra and tool into .nox/environment."""
+    session.run("uv", "venv", "-q", "--allow-existing", "--python", MAIN, SHARED)
+    wanted = [*(f"-e{each}" for each in everything()), *group(*PROJECT["dependency-groups"])]
+    session.run("uv", "pip", "install", "-q", "--python", SHARED, *PINNED, *wanted)
 
 
-@nox.session(python=MAIN, allow_parallel=True)
+@sharing()
+def kubernetes(session):
+    """The provider on a real cluster, whose node is a QEMU guest."""
+    run(session, *ON_A_CLUSTER, "--durations=5", *session.posargs)
+
+
+@sharing()
+@nox.parametrize("folder", [nox.param(name, id=name) for name in TOGETHER])
+def tests(session, folder):
+    """One folder of tests."""
+    workers = ("-n", "2", "--dist", "loadscope") if folder in IN_TWO_PROCESSES else ()
+    run(session, "pytest", "-q", "--durations=5", *workers, f"tests/{folder}", *session.posargs)
+
+
+@nox.session(python=False, allow_parallel=True)
+@nox.parametrize("folder", [nox.param(name, id=name) for name in APART])
+def apart(session, folder):
+    """One folder of tests whose requirements conflict with the others'."""
+    requirements = Path("tests", folder, "requirements.txt")
+    wanted = re.search(r"^# python: 3\.(\d+)", requirements.read_text(), re.M)
+    python = python_from(3, int(wanted[1])) if wanted else MAIN
+    venv = SHARED.with_name(folder)
+    session.run("uv", "venv", "-q", "--clear", "--python", python, venv)
+    session.run("uv", "pip", "install", "-q", "--python", venv, "-r", requirements, *group("test"))
+    path = os.pathsep.join([str(venv / "bin"), *os.get_exec_path()])
+    session.run(venv / "bin/pytest", "-q", f"tests/{folder}", *session.posargs, env={"PATH": path})
+
+
+@sharing()
 def types(session):
-    """mypy, strict, on the source."""
-    install_all(session, "lint")
-    session.run("mypy", *Path().glob("packages/*/src"), "examples/sandplug-example")
-
-
-@nox.session(allow_parallel=True)
-def docs(session):
-    """Build the manual, strictly."""
-    session.install(*PINNED, "-e.[testing]", *group("docs"))
-    session.run("mkdocs", "build", "--strict")
-
-
-@nox.session(python=MAIN, allow_parallel=True)
-def package(session):
-    """Install from wheels and from git into clean environments, and run outside the checkout."""
-    session.install(*PINNED, "uv")
-    with tempfile.TemporaryDirectory() as scratch:
-        session.run("python", "tests/check_packages.py", scratch)
-
-
-@nox.session(python=OLDEST, allow_parallel=True)
-def oldest(session):
-    """The contract on the oldest patch release: Debian's 3.11.2 has faults of its own in `re`."""
-    session.install(*PINNED, "-e.[testing]", *group("test"))
-    session.run("pytest", *(session.posargs or ["tests/kit/test_contract.py::TestLocal"]))
+    """mypy, strict, on the source; mypy and pyright on a user's program."""
+    program = "tests/typed/program.py"
+    run(session, "mypy", *Path().glob("packages/*/src"), "examples/sandplug-example", program)
+    run(session, "pyright", "--warnings", "--pythonpath", SHARED / "bin/python", program)
 
 
 @nox.session(python=NEWEST, allow_parallel=True)
 def newest(session):
-    """The core on the newest Python that is installed."""
+    """The core on the newest Python. `.ci/run` brings conda-forge's, which lacks parts of `os`."""
     session.install(*PINNED, "-e.[testing]", *group("test"))
-    chosen = ["tests/core", "tests/local", "tests/kit/test_contract.py::TestLocal"]
-    session.run("pytest", *PARALLEL, *(session.posargs or ["-m", "not slow and not long", *chosen]))
+    chosen = ["--rules=sample", LOCAL_CONTRACT, "tests/local/test_crashes.py"]
+    session.run("pytest", "-q", *(session.posargs or chosen))
 
 
-@nox.session(python=MAIN, allow_parallel=True)
-def agentkit_official(session):
-    """The AgentKit emulator against the official clients, whose pins conflict with the others."""
-    session.install(
-        "-e.[testing]",
-        "-e./packages/sandplug-agentkit[emulator]",
-        *group("test"),
-        *requirements("agentkit_official"),
-    )
-    session.run("pytest", "tests/agentkit_official", *session.posargs)
+@nox.session(python=OLDEST, allow_parallel=True)
+def oldest(session):
+    """The core on the oldest Python, with the lowest versions that it declares.
+
+    Debian's 3.11.2 has faults of its own in `re`, so every rule of searching runs.
+    """
+    project = PROJECT["project"]
+    declared = [*project["dependencies"], *project["optional-dependencies"]["testing"]]
+    lowest = [each.partition(",")[0].replace(">=", "==") for each in declared]
+    session.install("-e.", *lowest, *group("test"))
+    chosen = ["--rules=sample", "--whole-area=search", LOCAL_CONTRACT, "tests/core/test_spec.py"]
+    session.run("pytest", "-q", *(session.posargs or chosen))
+    session.run("sandplug", "run", "--", "true")
 
 
-@nox.session(python=FROM_3_12, allow_parallel=True)
-def deepagents_code(session):
-    """The deepagents-code entry point, which needs Python 3.12."""
-    session.install("-e.", *group("test"), *requirements("deepagents_code"))
-    session.run("pytest", "tests/deepagents_code", *session.posargs)
+@nox.session(python=False, allow_parallel=True)
+def package(session):
+    """Build every wheel, and run the README's command from the core's, on the newest Python."""
+    with tempfile.TemporaryDirectory() as scratch:
+        session.run(NEWEST, "tests/check_packages.py", scratch)
 
 
-@nox.session(python=MAIN)
-def tests(session):
-    """Every provider's contract, the frameworks' suites, and the examples in the manual."""
-    install_all(session)
-    session.run("pytest", *PARALLEL, *session.posargs)
+@sharing()
+def docs(session):
+    """Build the manual, strictly, and look for every public name in its reference."""
+    run(session, "mkdocs", "build", "-q", "--strict")
+    run(session, "python", "tests/check_reference.py", "site/api/index.html")
 
 
-@nox.session(python=MAIN, default=False)
+@sharing()
+def lint(session):
+    """ruff on all code, and shellcheck on the scripts."""
+    run(session, "ruff", "check")
+    run(session, "ruff", "format", "--check")
+    session.run("shellcheck", ".ci/run", *Path().glob("packages/*/src/**/*.sh"))
+
+
+@sharing(default=False)
 def matrix(session):
     """Every rule of the contract on every target, where `tests` runs a sample on most."""
-    install_all(session)
-    contracts = sorted(Path().glob("tests/*/test_contract.py"))
-    session.run("pytest", *PARALLEL, "--rules=all", *(session.posargs or contracts))
+    contracts = [path for name in TOGETHER for path in Path("tests", name).glob("test_contract.py")]
+    run(session, "pytest", *WORKERS, "--rules=all", *(session.posargs or contracts))
 
 
-@nox.session(python=MAIN, default=False)
+@sharing(default=False)
+def kubernetes_kit(session):
+    """Every rule of the contract, and the slow tests, on a real cluster."""
+    run(session, *ON_A_CLUSTER, "-m", "slow or not slow", "--rules=all", *session.posargs)
+
+
+@sharing(default=False)
 def slow(session):
     """The soak run, the huge files, and the providers' slower contracts."""
-    install_all(session)
-    session.run("pytest", "-m", "slow", "--rules=all", *session.posargs)
+    run(session, "pytest", "-m", "slow", "--rules=all", *session.posargs)
 
 
-@nox.session(python=MAIN, default=False)
+@sharing(default=False)
+def rust_coreutils(session):
+    """The whole contract with rust-coreutils in place of GNU's. Install Debian's package first."""
+    run(session, "pytest", "--rules=all", "tests/kit/on_rust_coreutils.py", *session.posargs)
+
+
+@nox.session(python=[OLDEST, NEWEST], default=False)
+def pythons(session):
+    """All of the core's tests on the oldest and the newest Python."""
+    session.install(*PINNED, "-e.[testing,images,hidden-env]", *group("test"))
+    chosen = ["tests/core", "tests/local", LOCAL_CONTRACT]
+    session.run("pytest", *WORKERS, *(session.posargs or chosen))
+
+
+@nox.session(python=False, default=False)
+def wheels(session):
+    """As `package`; then install from git with pip, and run each provider's wheel on its own."""
+    with tempfile.TemporaryDirectory() as scratch:
+        session.run(MAIN, "tests/check_packages.py", scratch, "--all")
+
+
+@sharing(default=False)
 def bench(session):
     """Measure beside the peers. With `-- --write`, update the manual's performance page."""
-    install_all(session)
-    session.run("python", "-m", "tests.benchmarks", *session.posargs)
+    run(session, "python", "-m", "tests.benchmarks", *session.posargs)
 
 
-@nox.session(python=MAIN, default=False)
+@nox.session(python=False, default=False)
 def pin(session):
-    """Write constraints.txt anew, from the latest releases."""
-    session.install("uv")
-    wanted = [
-        *(each.removeprefix("-e") for each in everything()),
-        *group(*PROJECT["dependency-groups"]),
-        "nox",
-        "uv",
-    ]
+    """Add to constraints.txt what it lacks. With `-- --upgrade`, take the latest releases."""
+    constraints = Path("constraints.txt")
     with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, "wanted.txt").write_text("\n".join(wanted))
-        compiled = session.run(
-            *(
-                "uv",
-                "pip",
-                "compile",
-                "-q",
-                "--no-header",
-                "--no-annotate",
-                f"{scratch}/wanted.txt",
-            ),
-            silent=True,
-        )
-    pins = re.findall(r"^[\w.-]+==\S+$", compiled, re.M)
-    Path("constraints.txt").write_text("# Written by `nox -s pin`.\n" + "\n".join(pins) + "\n")
+        wanted, compiled = Path(scratch, "wanted.txt"), Path(scratch, "compiled.txt")
+        tools = [*group(*PROJECT["dependency-groups"]), "nox", "uv"]
+        wanted.write_text("\n".join([*everything(), *tools]))
+        compiled.write_text(constraints.read_text())  # uv keeps the versions that it finds here.
+        options = ("-q", "--no-annotate", "--python", MAIN, *session.posargs)
+        session.run("uv", "pip", "compile", *options, "-o", compiled, wanted)
+        pins = re.findall(r"^[\w.-]+==\S+$", compiled.read_text(), re.M)
+    constraints.write_text("# Written by `nox -s pin`.\n" + "\n".join(pins) + "\n")

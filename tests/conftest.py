@@ -13,6 +13,7 @@ from tests.support.backends import TRANSPORTS, open_transport
 
 # A folder with requirements of its own has an environment of its own, and runs only when named.
 collect_ignore = [path.parent.name for path in Path(__file__).parent.glob("*/requirements.txt")]
+collect_ignore.append("kubernetes")  # It runs inside tests.kubernetes.cluster.
 
 settings.register_profile(
     "quick",

@@ -52,6 +52,7 @@ def pytest_addoption(parser):
         "elsewhere (the default), a sample everywhere, or all everywhere. "
         "Rules chosen with -k or by name always run.",
     )
+    parser.addoption("--whole-area", action="append", default=[], help="Never sample this area.")
     parser.addoption("--rules-seed", default="0", help="Another seed gives another sample.")
 
 
@@ -76,6 +77,8 @@ def left_out(items, seed):
 def is_sampled(item, config):
     mode = config.getoption("--rules")
     if not area_of(item) or mode == "all" or config.getoption("keyword"):
+        return False
+    if area_of(item) in config.getoption("--whole-area"):
         return False
     if any(argument.endswith((item.name, item.originalname)) for argument in config.args):
         return False

@@ -16,6 +16,7 @@ import click
 from .._errors import SandboxError
 
 OWN_FAILURE = 125
+_COMPLETE = "_SANDPLUG_COMPLETE"  # Set by a shell that asks for completions.
 # Each command's module is imported only when it is named.
 _MODULES = {
     "run": "running",
@@ -70,6 +71,10 @@ _warnings = _Warnings()
 
 
 def main() -> NoReturn:
+    if instruction := os.environ.get(_COMPLETE):
+        from click.shell_completion import shell_complete
+
+        sys.exit(shell_complete(sandplug, {}, "sandplug", _COMPLETE, instruction))
     # As exceptions, these leave the `with` blocks that destroy sandboxes.
     for name in ("SIGTERM", "SIGHUP"):
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:

@@ -7,13 +7,20 @@ from collections.abc import Sequence
 
 import click
 
+from .._config.plugins import provider_names
 from .._config.spec import parse
+
+
+def complete_provider(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:
+    return [name for name in provider_names() if name.startswith(typed)]
+
 
 spec_option = click.option(
     "-s",
     "--sandbox",
     "spec",
     metavar="SPEC",
+    shell_complete=complete_provider,
     help="A config string. [default: $SANDPLUG_SANDBOX or local]",
 )
 setup_option = click.option("--setup", metavar="SCRIPT", help="A script to run in it first.")
