@@ -169,7 +169,7 @@ class _Call:
         elif self._abandoned:
             return
         elif fields[0] == b"failed":
-            raise _start_error(fields[1], int(fields[2]), self._job)
+            raise start_error(fields, self._job.cwd)
         else:
             self.code = int(fields[1]) if fields[0] == b"exit" else None
             # All that the command wrote is in the pipes by now. Background output may follow.
@@ -222,15 +222,17 @@ def _request(job: Job, style: Style) -> list[bytes]:
         argv = [style.shell, b"-c", b"--", to_bytes(job.command)]
     else:  # Through a shell, for its search of PATH and its codes 126 and 127.
         argv = [b"/bin/sh", b"-c", b'exec "$@"', b"sh", *map(to_bytes, job.command)]
-    flags = b"e" * bool(job.on_stderr) + b"i" * bool(job.stdin) + b"p" * style.patient
+    wanted = {b"e": job.on_stderr, b"i": job.stdin, b"p": style.patient}
+    flags = b"".join(flag for flag, is_wanted in wanted.items() if is_wanted)
     flags += b" %f" % job.timeout if job.timeout else b""
     variables = [to_bytes(f"{name}={value}") for name, value in job.env.items()]
     return [b"run", flags, to_bytes(job.cwd or "/"), b"%d" % len(argv), *argv, *variables]
 
 
-def _start_error(step: bytes, code: int, job: Job) -> Exception:
+def start_error(failure: list[bytes], folder: str | None) -> Exception:
+    step, code = failure[1], int(failure[2])
     if step == b"folder":
-        return OSError(code, os.strerror(code), job.cwd)
+        return OSError(code, os.strerror(code), folder)
     if code == errno.E2BIG:
         return ConfigError("The arguments and variables are too large together. Use a file.")
     reason = "it is at its limit of processes" if code == errno.EAGAIN else os.strerror(code)

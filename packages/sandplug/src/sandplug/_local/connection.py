@@ -7,20 +7,28 @@ import json
 import os
 import socket
 import subprocess
+from collections.abc import Sequence
 from typing import Any
 
-from .._errors import ConfigError, ProviderError, SandboxGoneError
-from .._provider.abilities import Job, SupportsAsync, SupportsJobs, SupportsSettings
+from .._errors import ConfigError, ProviderError, SandboxGoneError, UnsupportedError
+from .._provider.abilities import (
+    Job,
+    Stream,
+    SupportsAsync,
+    SupportsJobs,
+    SupportsSettings,
+    SupportsStreams,
+)
 from .._provider.connection import MAX_PIECE_BYTES, Connection, Limits, Reply, Request
 from .._results import Endpoint
 from .._wire.scripts import quote
-from . import calls, snapshots, state
+from . import calls, snapshots, state, streams
 from .keeper import messages
 
 _REPLY_BYTES = 16 * 2**20
 
 
-class KeeperConnection(Connection, SupportsAsync, SupportsJobs, SupportsSettings):
+class KeeperConnection(Connection, SupportsAsync, SupportsJobs, SupportsSettings, SupportsStreams):
     limits = Limits(
         command_bytes=120_000,
         reply_bytes=_REPLY_BYTES,
@@ -28,6 +36,7 @@ class KeeperConnection(Connection, SupportsAsync, SupportsJobs, SupportsSettings
         latency_seconds=1,
         exact=True,
         reliable=True,
+        fast_streams=True,
     )
 
     def __init__(
@@ -41,6 +50,7 @@ class KeeperConnection(Connection, SupportsAsync, SupportsJobs, SupportsSettings
         self._folder = folder
         self._saved: list[str] = record["saved"]
         self._keeper = keeper
+        self._features: list[str] = record.get("features", [])
 
     @property
     def env(self) -> dict[str, str]:
@@ -62,6 +72,11 @@ class KeeperConnection(Connection, SupportsAsync, SupportsJobs, SupportsSettings
 
     async def arun_job(self, job: Job) -> int | None:
         return await calls.arun(self._folder, job)
+
+    def open_stream(self, argv: Sequence[str], *, pty: tuple[int, int] | None = None) -> Stream:
+        if pty and "terminal" not in self._features:
+            raise UnsupportedError("sandplug 0.1 made this sandbox, and it opens no terminals.")
+        return streams.open_stream(self._folder, argv, pty)
 
     def destroy(self) -> None:
         with contextlib.suppress(SandboxGoneError):

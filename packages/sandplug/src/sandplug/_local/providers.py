@@ -61,6 +61,7 @@ class _KeeperProvider(Provider[OptionsT]):
     ) -> KeeperConnection:
         record |= {
             "version": 1,
+            "features": ["terminal"],
             "mark": launch.mark,
             "labels": dict(launch.labels),
             "created": time.time(),

@@ -162,7 +162,7 @@ class Keeper:
                 return
             if request[:1] == [b"extend"]:
                 self._expires = time.time() + float(request[1])
-            messages.send(client, [self._plan.record, b"%f" % self._expires])
+            messages.send(client, [self._plan.record, b"%f" % self._expires, b"%d" % self._init])
         except (EOFError, OSError):
             pass
         client.close()

@@ -7,7 +7,9 @@
 
 A command is killed at its timeout, or when its client sends one more byte. Unless flagged patient
 (p), it is also killed when the client hangs up, which covers a caller that died. Later output is
-read and dropped.
+read and dropped, unless flagged (o), where the client alone holds the pipes.
+
+`terminal`, "rows columns" may stand in place of `run`. Then the one descriptor is a terminal's.
 """
 
 import functools
@@ -76,6 +78,9 @@ class Spawner:
         try:
             fields, descriptors = messages.receive(client)
             if fields[0] == b"run":
+                self._run(client, None, *fields[1:])
+                return
+            if fields[0] == b"terminal":
                 self._run(client, *fields[1:])
                 return
             if fields[0] == b"forward":
@@ -97,7 +102,13 @@ class Spawner:
         return self._forwarded[port]
 
     def _run(
-        self, client: socket.socket, flags: bytes, folder: bytes, count: bytes, *rest: bytes
+        self,
+        client: socket.socket,
+        size: bytes | None,
+        flags: bytes,
+        folder: bytes,
+        count: bytes,
+        *rest: bytes,
     ) -> None:
         argv = list(rest[: int(count)])
         env = self._env | dict(entry.partition(b"=")[::2] for entry in rest[int(count) :])
@@ -106,30 +117,28 @@ class Spawner:
         program = self._shell if argv[0] == b"shell" else argv[0]
         argv[0] = os.path.basename(program)
 
-        # The pipes are made here so that they belong to the sandbox's user, who could not open
+        # These are made here so that they belong to the sandbox's user, who could not open
         # /dev/stderr otherwise.
-        pipes = _pipes(1 + (b"e" in flags) + (b"i" in flags))
-        feed, stdin = pipes.pop()[::-1] if b"i" in flags else (None, self._null)
-        command = _Command(client, [reader for reader, _ in pipes], marker)
+        ends = starting.terminal(size) if size else starting.pipes(flags, self._null)
+        command = _Command(client, [] if b"o" in flags else ends.outputs, marker)
         command.patient = b"p" in flags
         if timeout := flags.partition(b" ")[2]:
             command.deadline = time.monotonic() + float(timeout)
         self._loop.watch(client.fileno(), functools.partial(self._interrupted, command))
         step = b"start"
         try:
-            messages.send(client, [b"pipes"], command.outputs + ([feed] if feed else []))
+            messages.send(client, [b"pipes"], ends.for_client)
             step = b"folder"
             os.chdir(folder)
             step = b"start"
-            streams = (stdin, pipes[0][1], pipes[-1][1])
-            command.pid = starting.start(program, argv, env, streams)
+            command.pid = starting.start(program, argv, env, ends.streams, terminal=bool(size))
             self._running[command.pid] = command
             if b"s" in flags:
                 _tell(client, b"started")
         except OSError as error:
             _tell(client, b"failed", step, b"%d" % (error.errno or 0))
         finally:
-            for end in [writer for _, writer in pipes] + ([feed, stdin] if feed else []):
+            for end in {*ends.for_client, *ends.streams} - {self._null, *command.outputs}:
                 os.close(end)
 
     def _exited(self, pid: int, code: int) -> None:
@@ -137,7 +146,7 @@ class Spawner:
             command.pid = 0
             if command.code is None:
                 command.code, command.deadline = code, 0
-                if self._await_filters(command, pid):
+                if command.outputs and self._await_filters(command, pid):
                     return
             _tell(command.client, b"exit", b"%d" % command.code)
 
@@ -183,18 +192,6 @@ class Spawner:
             return
         self._loop.forget(output)
         os.close(output)
-
-
-def _pipes(count: int) -> list[tuple[int, int]]:
-    pipes: list[tuple[int, int]] = []
-    try:
-        while len(pipes) < count:
-            pipes.append(os.pipe())
-    except OSError:
-        for end in sum(pipes, ()):
-            os.close(end)
-        raise
-    return pipes
 
 
 def _find_shell(path: bytes) -> bytes:

@@ -1,15 +1,66 @@
 """Starts a program in a session of its own, with default signal handling."""
 
+import fcntl
 import os
 import signal
+import struct
+import sys
+import termios
 
 _SIGNALS = [int(each) for each in signal.valid_signals() if each < 32]
+_UNLOCK_TERMINAL, _OPEN_TERMINAL_PEER = 0x40045431, 0x5441  # TIOCSPTLCK, TIOCGPTPEER
+
+
+class Ends:
+    """A program's three `streams`, and their other ends: the `outputs`, then any input."""
+
+    def __init__(self, streams: tuple[int, int, int], outputs: list[int], feeds: list[int]) -> None:
+        self.streams = streams
+        self.outputs = outputs
+        self.for_client = outputs + feeds
+
+
+def pipes(flags: bytes, null: int) -> Ends:
+    made: list[tuple[int, int]] = []
+    try:
+        while len(made) < 1 + (b"e" in flags) + (b"i" in flags):
+            made.append(os.pipe())
+    except OSError:
+        for end in sum(made, ()):
+            os.close(end)
+        raise
+    stdin, *feeds = made.pop() if b"i" in flags else (null,)
+    return Ends((stdin, made[0][1], made[-1][1]), [reader for reader, _ in made], feeds)
+
+
+def terminal(size: bytes) -> Ends:
+    if sys.platform == "linux":
+        # Not `openpty`: an older C library loads plug-ins for it, which would be the sandbox's.
+        ours = os.open("/dev/ptmx", os.O_RDWR | os.O_NOCTTY)
+        try:
+            fcntl.ioctl(ours, _UNLOCK_TERMINAL, bytes(4))
+            theirs = fcntl.ioctl(ours, _OPEN_TERMINAL_PEER, os.O_RDWR | os.O_NOCTTY | os.O_CLOEXEC)
+        except OSError:
+            os.close(ours)
+            raise
+    else:
+        ours, theirs = os.openpty()
+    rows, columns = (min(max(int(each), 0), 0xFFFF) for each in size.split())
+    fcntl.ioctl(ours, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
+    return Ends((theirs, theirs, theirs), [ours], [])
 
 
 def start(
-    program: bytes, argv: list[bytes], env: dict[bytes, bytes], streams: tuple[int, int, int]
+    program: bytes,
+    argv: list[bytes],
+    env: dict[bytes, bytes],
+    streams: tuple[int, int, int],
+    *,
+    terminal: bool = False,
 ) -> int:
     """The new process's pid. Raises `OSError` if the program cannot be started."""
+    if terminal:
+        return _fork_and_exec(program, argv, env, streams, terminal)
     try:
         return os.posix_spawn(
             program,
@@ -21,11 +72,15 @@ def start(
             setsigmask=(),
         )
     except NotImplementedError:  # This Python was built for an old C library, as conda's are.
-        return _fork_and_exec(program, argv, env, streams)
+        return _fork_and_exec(program, argv, env, streams, terminal)
 
 
 def _fork_and_exec(
-    program: bytes, argv: list[bytes], env: dict[bytes, bytes], streams: tuple[int, int, int]
+    program: bytes,
+    argv: list[bytes],
+    env: dict[bytes, bytes],
+    streams: tuple[int, int, int],
+    terminal: bool,
 ) -> int:
     # A successful exec closes this pipe, and a failed one writes its errno there.
     failure, report = os.pipe()
@@ -36,6 +91,8 @@ def _fork_and_exec(
                 os.setsid()
                 for number, end in enumerate(streams):
                     os.dup2(end, number)
+                if terminal:
+                    fcntl.ioctl(0, termios.TIOCSCTTY, 0)
                 for number in _SIGNALS:
                     if number not in (signal.SIGKILL, signal.SIGSTOP):
                         signal.signal(number, signal.SIG_DFL)
