@@ -48,6 +48,20 @@ def loopback_only():
     assert not escapes, "the test tried to leave loopback"
 
 
+@pytest.fixture(autouse=True)
+def emulated_network(request, monkeypatch):
+    """For the rules that need an outside, an emulator's machines may reach a server of ours."""
+    if not {"emulator", "outside_url"} <= set(request.fixturenames):
+        yield
+        return
+    from sandplug.testing._kit.options import loopback_server
+
+    with loopback_server() as url:
+        monkeypatch.setattr(request.getfixturevalue("emulator").machines, "online", True)
+        monkeypatch.setattr(request.cls, "reachable_url", url)
+        yield
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport(item, call):
     report = yield

@@ -16,7 +16,7 @@ from pathlib import Path
 from sandplug import Capabilities, ProviderError, SandboxGoneError
 from sandplug._local.connection import KeeperConnection
 from sandplug._local.providers import HostProvider, LocalProvider
-from sandplug.provider import Limits, Reply, Request, hookimpl
+from sandplug.provider import Connection, Limits, Reply, Request, hookimpl
 
 FLAWED = {}
 
@@ -29,7 +29,7 @@ def breaks(rule, saying, **settings):
 
     def register(cls):
         name = re.sub(r"\B([A-Z])", r"-\1", cls.__name__).lower()
-        if issubclass(cls, KeeperConnection):
+        if issubclass(cls, Connection):
             cls = type(cls.__name__, (Sound,), {"connection_class": cls})
         cls.name, cls.rule, cls.saying, cls.settings = name, rule, saying, settings
         FLAWED[name] = cls
@@ -53,14 +53,22 @@ class Native(KeeperConnection):
         return super().run_job(self.altered(job))
 
 
-class Remote(KeeperConnection):
+class Remote(Connection):
     """Like a cloud service: text only, and no process control, so the core's wrapper runs."""
 
     limits = Limits(reply_bytes=2**20)
-    run_job = arun_job = arun = None
+
+    def __init__(self, keeper):
+        self.keeper, self.id, self.workdir = keeper, keeper.id, keeper.workdir
 
     def run(self, request):
-        return Reply(super().run(request).output.decode(errors="replace"))
+        return Reply(self.keeper.run(request).output.decode(errors="replace"))
+
+    def destroy(self):
+        self.keeper.destroy()
+
+    def close(self):
+        self.keeper.close()
 
 
 class Sound(LocalProvider):
@@ -74,6 +82,8 @@ class Sound(LocalProvider):
         return self.flawed(super().attach(sandbox_id))
 
     def flawed(self, connection):
+        if issubclass(self.connection_class, Remote):
+            return self.connection_class(connection)
         connection.__class__ = self.connection_class
         return connection
 
@@ -244,11 +254,11 @@ class ForgetsClaims(Remote):
 class DownloadsAsText(Remote):
     def put_file(self, path, data):
         request = Request(timeout=60, command=f"cat >'{path}'", stdin=data)
-        KeeperConnection.run(self, request)
+        self.keeper.run(request)
 
     def get_file(self, path, limit):
         request = Request(timeout=60, command=f"tr '\\r' '\\n' <'{path}'")
-        return KeeperConnection.run(self, request).output
+        return self.keeper.run(request).output
 
 
 @breaks("leaving_the_block_destroys_the_sandbox", "leaves the listing", patience=0.5)

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from sandplug._local.connection import KeeperConnection
+from sandplug._local.providers import LocalProvider
 from tests.kit import broken
 
 
@@ -14,7 +14,8 @@ def broken_providers(tmp_path_factory, monkeypatch):
     monkeypatch.syspath_prepend(folder)
     monkeypatch.setenv("PYTHONPATH", f"{folder}:{Path(__file__).parents[2]}")
     yield
-    for provider_class in broken.FLAWED.values():
-        provider = provider_class(provider_class.options_model())
+    provider = LocalProvider(LocalProvider.options_model())
+    for name in broken.FLAWED:
+        provider.name = name  # The sandboxes of each lie in a folder of its name.
         for info in provider.list({}):
-            KeeperConnection.destroy(provider.attach(info.id))
+            provider.attach(info.id).destroy()

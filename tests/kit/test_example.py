@@ -13,7 +13,7 @@ def test_the_whole_package_is_under_100_lines():
 
 
 def test_the_page_shows_all_of_its_code_as_it_is():
-    page = (ROOT / "docs/writing-a-provider.md").read_text()
+    page = (ROOT / "docs/writing-a-provider.md").read_text().partition("## A provider over")[0]
     source = (PACKAGE / "sandplug_example.py").read_text()
     for block in re.findall(r"<!-- not run -->\n```python\n(.*?)```", page, re.S):
         assert block in source

@@ -16,7 +16,7 @@ echo "${COMPREPLY[@]}"
 
 @pytest.mark.parametrize(
     ("typed", "offered"),
-    [("doc", "doctor"), ("check --pat", "--patience"), ("run -s loc", "local")],
+    [("doc", "doctor"), ("check --rep", "--report"), ("run -s loc", "local")],
 )
 def test_commands_flags_and_providers_are_completed(typed, offered):
     env = {**os.environ, "PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}"}

@@ -13,12 +13,15 @@ import pytest
 
 PROVIDER_AREAS = {
     "abilities",
+    "assumptions",
     "expiry",
     "lifecycle",
     "options",
     "privacy",
+    "service",
     "sessions",
     "setup",
+    "storage",
     "transport",
 }
 # In the other areas, the rules that reach a provider's own calls, limits or handling of processes.

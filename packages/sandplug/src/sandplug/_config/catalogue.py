@@ -5,25 +5,34 @@ from __future__ import annotations
 import inspect
 from typing import Any
 
-from .._provider.options import Options
 from .plugins import load_provider
 from .spec import honoured_options
 
-_ABILITIES = ("isolated", "attach", "allow_list", "snapshot", "endpoint", "extend", "pause")
+ABILITIES = (
+    "isolated",
+    "attach",
+    "allow_list",
+    "snapshot",
+    "native_fork",
+    "endpoint",
+    "extend",
+    "pause",
+)
 
 
 def describe(name: str) -> dict[str, Any]:
     provider = load_provider(name)
     capabilities = provider.capabilities
-    refused = Options.model_fields.keys() - honoured_options(capabilities)
+    model = provider.options_model
+    refused = set(filter(model.is_common, model.model_fields)) - honoured_options(capabilities)
     return {
         "name": name,
         "summary": inspect.cleandoc(provider.__doc__ or "").partition("\n")[0],
-        "abilities": [ability for ability in _ABILITIES if getattr(capabilities, ability)],
+        "abilities": [ability for ability in ABILITIES if getattr(capabilities, ability)],
         "expiry": capabilities.expiry,
         "options": [
             {"name": key, "default": _shown(field.default), "meaning": field.description or ""}
-            for key, field in provider.options_model.model_fields.items()
+            for key, field in model.model_fields.items()
             if key not in refused
         ],
     }

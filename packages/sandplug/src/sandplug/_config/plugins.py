@@ -14,6 +14,7 @@ from .._errors import ConfigError
 from .._provider.base import Provider
 
 GROUP = "sandplug"
+_HOOK = "sandplug_providers"
 # These skip the scan of installed packages, which takes longer than starting a sandbox.
 _BUILT_IN = dict.fromkeys(("local", "host"), "sandplug._local.providers")
 _PACKAGED = (
@@ -54,7 +55,8 @@ def load_provider(name: str) -> type[Provider[Any]]:
             manager.register(importlib.import_module(_BUILT_IN[name]))
         else:
             manager.load_setuptools_entrypoints(GROUP, name=name)
-        offered = {each.name: each for group in manager.hook.sandplug_providers() for each in group}
+        groups = manager.hook.sandplug_providers()
+        offered = {getattr(each, "name", None): each for group in groups for each in group}
     except (Exception, SystemExit) as error:
         raise ConfigError(
             f"The {name} provider is installed but failed to load "
@@ -63,9 +65,26 @@ def load_provider(name: str) -> type[Provider[Any]]:
     if name in offered:
         provider: type[Provider[Any]] = offered[name]
         return provider
-    if manager.get_plugins():
-        raise ConfigError(f"The plugin {name!r} offers no provider of that name.")
+    if plugin := manager.get_plugin(name):
+        mistake = _authors_mistake(manager, plugin, name, offered.values())
+        raise ConfigError(f"The plugin {name!r} offers no provider of that name: {mistake}.")
     raise ConfigError(_unknown_provider(name))
+
+
+def _authors_mistake(
+    manager: pluggy.PluginManager, plugin: object, name: str, offered: Iterable[object]
+) -> str:
+    hooks = [caller.name for caller in manager.get_hookcallers(plugin) or ()]
+    if _HOOK in hooks:
+        found = ", ".join(repr(getattr(each, "name", each)) for each in offered)
+        if not found:
+            return f"its {_HOOK}() returns no classes"
+        return f"it offers {found}. Provider.name must be {name!r}, as its entry point's name is"
+    if hasattr(plugin, _HOOK):
+        return f"put @sandplug.provider.hookimpl above its {_HOOK}()"
+    if hooks:
+        return f"rename its hook {hooks[0]}() to {_HOOK}()"
+    return f"its entry point must name a module that has the hook {_HOOK}()"
 
 
 def suggestion(word: str, choices: Iterable[str]) -> str:

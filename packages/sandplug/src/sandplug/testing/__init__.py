@@ -2,12 +2,13 @@
 
 from typing import TYPE_CHECKING
 
+from ._checks import ProviderChecks
 from ._faulty import FaultySandbox
 
 if TYPE_CHECKING:
     from ._kit.contract import ProviderContract
 
-__all__ = ["FaultySandbox", "ProviderContract"]
+__all__ = ["FaultySandbox", "ProviderChecks", "ProviderContract"]
 
 
 def __getattr__(name: str) -> object:

@@ -17,6 +17,8 @@ from .lifecycle import LifecycleRules, SetupRules
 from .options import OptionRules, PrivacyRules
 from .processes import ProcessRules, TimeoutRules
 from .search import SearchRules
+from .service import AssumptionRules, ServiceRules
+from .storage import StorageRules
 from .transfer import TransferRules
 from .transport import LossRules, TransportRules
 
@@ -24,7 +26,10 @@ from .transport import LossRules, TransportRules
 # pytest runs the rules of the last base first.
 class ProviderContract(
     LateExpiryRules,
+    AssumptionRules,
+    ServiceRules,
     SessionRules,
+    StorageRules,
     AbilityRules,
     PrivacyRules,
     OptionRules,
@@ -58,7 +63,9 @@ class ProviderContract(
         short_ttl: The ttl of the sandboxes that are left to expire. If the provider refuses it,
             60 s and then 300 s are tried.
         reachable_url: A URL of yours that a sandbox with a network can fetch. Without it, the
-            network rules can only try a server on this machine.
+            network rules are skipped unless the sandbox can reach this machine's loopback.
+        listed_at_once: How many sandboxes the rule for long listings keeps alive together. Make
+            it one more than a page of the service holds.
     """
 
     def __init_subclass__(cls, **kwargs: Any) -> None:

@@ -141,7 +141,8 @@ class LateExpiryRules(_Mortals, area="expiry"):
         if subject.declares("attach"):
             self.assert_gone(subject, mortal.id, extra=mortal.left)
         else:
-            time.sleep(mortal.left + self.patience * (sandbox.capabilities.expiry == "idle"))
+            slack = self.patience if sandbox.capabilities.expiry == "idle" else 0
+            time.sleep(mortal.left + slack)
             self.eventually(lambda: is_gone(sandbox), "calls raise SandboxGoneError")
 
     def test_the_sandbox_of_a_killed_owner_ends_by_its_ttl(

@@ -78,7 +78,8 @@ class LifecycleRules(Rules, area="lifecycle"):
         sandbox = subject.open(cleanup)
         sandbox._state.connection.destroy()
         self.eventually(lambda: is_gone(sandbox), "calls raise SandboxGoneError")
-        for attempt in (sandbox.ls, sandbox.glob, sandbox.grep) * sandbox.capabilities.shell:
+        searches = (sandbox.ls, sandbox.glob, sandbox.grep) if sandbox.capabilities.shell else ()
+        for attempt in searches:
             with pytest.raises(SandboxGoneError):
                 attempt(".")
         sandbox.close()

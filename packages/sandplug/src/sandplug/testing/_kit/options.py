@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 import pytest
 
 from ... import ConfigError, ProviderError, Sandbox, list_sandboxes, open_sandbox
+from ..._config.plugins import load_provider
 from ...provider import Options
 from .rules import Rules, answers, first_program, quoted, sh
 from .subject import GREETING, Subject
@@ -30,6 +31,8 @@ _SAMPLES: dict[str, Any] = {
     "snapshot": "any",
     "ttl": 300,
     "idle_timeout": 300,
+    "user": "nobody",
+    "volumes": {"/data": "any"},
 }
 _FETCH = {
     "curl": "curl -sS -m 3 -o /dev/null {}",
@@ -47,6 +50,14 @@ class _Greeter(http.server.BaseHTTPRequestHandler):
         """Nothing is logged."""
 
 
+@contextlib.contextmanager
+def loopback_server() -> Iterator[str]:
+    with http.server.HTTPServer(("127.0.0.1", 0), _Greeter) as server:
+        threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/"
+        server.shutdown()
+
+
 def reaches(sb: Sandbox, url: str) -> bool:
     return not sb.execute(_FETCH[first_program(sb, *_FETCH)].format(quoted(url))).exit_code
 
@@ -61,10 +72,8 @@ class OptionRules(Rules, area="options"):
         if self.reachable_url:
             yield self.reachable_url
             return
-        with http.server.HTTPServer(("127.0.0.1", 0), _Greeter) as server:
-            threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-            yield f"http://127.0.0.1:{server.server_port}/"
-            server.shutdown()
+        with loopback_server() as url:
+            yield url
 
     def test_a_misspelt_option_is_refused_with_the_nearest_name(self, subject: Subject) -> None:
         with pytest.raises(ConfigError, match="workdir"):
@@ -72,7 +81,12 @@ class OptionRules(Rules, area="options"):
 
     def test_an_undeclared_option_is_refused(self, subject: Subject) -> None:
         spec = subject.spec
-        undeclared = {key: value for key, value in _SAMPLES.items() if not subject.declares(key)}
+        model = load_provider(subject.shared.provider).options_model
+        undeclared = {
+            key: value
+            for key, value in _SAMPLES.items()
+            if model.is_common(key) and not subject.declares(key)
+        }
         if not subject.declares("allow_list"):
             undeclared["network"] = ["example.com"]
         for name, value in {**undeclared, "no_such_option": 1}.items():
@@ -125,14 +139,14 @@ class OptionRules(Rules, area="options"):
         self, subject: Subject, cleanup: contextlib.ExitStack, outside_url: str
     ) -> None:
         subject.needs("network", "shell")
+        self._assert_within_reach(subject, outside_url)
         assert not reaches(subject.open(cleanup, network=False), outside_url)
-        if self.reachable_url:
-            assert reaches(subject.open(cleanup, network=True), outside_url)
 
     def test_a_list_of_hosts_shuts_out_all_others(
         self, subject: Subject, cleanup: contextlib.ExitStack, outside_url: str
     ) -> None:
         subject.needs("allow_list", "shell")
+        self._assert_within_reach(subject, outside_url)
         try:
             narrow = subject.open(cleanup, network=["allowed.example"])
         except ConfigError:  # Some services take only address ranges.
@@ -141,6 +155,14 @@ class OptionRules(Rules, area="options"):
         if self.reachable_url:
             allowed = [urlsplit(outside_url).hostname]
             assert reaches(subject.open(cleanup, network=allowed), outside_url)
+
+    def _assert_within_reach(self, subject: Subject, url: str) -> None:
+        """A refusal proves nothing unless a sandbox with an open network gets through."""
+        with contextlib.ExitStack() as stack:
+            is_reached = reaches(subject.open(stack, network=True), url)
+        if not (is_reached or self.reachable_url):
+            pytest.skip("the sandbox cannot reach this machine: give a reachable URL")
+        assert is_reached, "a sandbox with network=on cannot fetch the reachable URL"
 
     def _assert_refused(self, subject: Subject, **option: Any) -> None:
         subject.needs(*option)
@@ -164,8 +186,9 @@ class PrivacyRules(Rules, area="privacy"):
     def test_no_secret_shows_in_the_uri_or_repr(self, subject: Subject) -> None:
         subject.needs_provider()
         shown = f"{subject.shared.uri} {subject.shared!r}"
-        leaked = _secrets_in(shown) + ["env"] * ("CONTRACT_GREETING" in shown)
+        leaked = _secrets_in(shown)
         assert leaked == []
+        assert "CONTRACT_GREETING" not in shown
 
     def test_an_isolated_sandbox_sees_no_file_of_the_caller(
         self, subject: Subject, sb: Sandbox, tmp_path: Path

@@ -31,6 +31,8 @@ class Rules:
     patience: ClassVar[float] = 90
     short_ttl: ClassVar[float] = 20
     reachable_url: ClassVar[str | None] = None
+    listed_at_once: ClassVar[int] = 11
+    _examined: ClassVar[Subject | None] = None
 
     def __init_subclass__(cls, area: str | None = None, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -42,7 +44,13 @@ class Rules:
     @classmethod
     def subject(cls, sandbox_spec: SandboxSpec) -> Iterator[Subject]:
         with examine(sandbox_spec) as subject:
+            cls._examined = subject
             yield subject
+            cls._examined = None
+
+    def likely_cause(self) -> str | None:
+        """A fault that makes rules of every area fail, and so says more than their own hints."""
+        return self._examined.command_cap_advice if self._examined else None
 
     @pytest.fixture
     def sb(self, subject: Subject) -> Sandbox:
@@ -189,7 +197,8 @@ def _explained(rule: Callable[..., Any], area: str, area_hint: str) -> Callable[
             else:
                 rule(*args, **kwargs)
         except (Exception, pytest.fail.Exception) as error:
-            error.add_note(f"Expected ({area}): {in_words(rule.__name__)}.\n{hint}")
+            advice = args[0].likely_cause() or hint
+            error.add_note(f"Expected ({area}): {in_words(rule.__name__)}.\n{advice}")
             raise
 
     # pytest's -k also matches the names of a function's attributes.

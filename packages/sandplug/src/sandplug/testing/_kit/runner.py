@@ -14,6 +14,7 @@ from typing import Any, Literal
 
 import pytest
 
+from ..._config.spec import parse
 from ..._errors import ConfigError
 from . import in_words, rewrite_asserts
 
@@ -22,7 +23,12 @@ _FOLDER = os.path.dirname(__file__)
 
 @dataclass
 class Verdict:
-    """`detail` says why a rule was skipped or how it failed, and `hint` what to look at."""
+    """One rule's outcome.
+
+    Attributes:
+        detail: Why it was skipped, how it failed, or what a provider's own check noted.
+        hint: What to look at after a failure.
+    """
 
     area: str
     rule: str
@@ -84,6 +90,14 @@ class _Recorder:
     def pytest_configure(self) -> None:
         rewrite_asserts()
 
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        from .service import assumptions_of, checks_class  # Once asserts are being rewritten.
+
+        if "assumptions" in metafunc.fixturenames:
+            with contextlib.suppress(ConfigError):  # Opening the first sandbox reports it.
+                if names := assumptions_of(checks_class(parse(self._spec)[0])):
+                    metafunc.parametrize("assumptions", [[name] for name in names], ids=names)
+
     @pytest.fixture(scope="class", autouse=True)
     def settings(self, request: pytest.FixtureRequest) -> Iterator[None]:
         with pytest.MonkeyPatch.context() as patch:
@@ -124,8 +138,11 @@ class _Recorder:
         elif isinstance(error, pytest.skip.Exception):
             verdict.outcome, verdict.detail = "skipped", str(error)
         elif error and verdict.outcome != "failed":
-            verdict.outcome, verdict.hint = "failed", about["hint"]
-            verdict.detail = "While cleaning up: " * (call.when == "teardown") + _describe(error)
+            verdict.outcome, verdict.hint = "failed", item.instance.likely_cause() or about["hint"]
+            when = "While cleaning up: " if call.when == "teardown" else ""
+            verdict.detail = when + _describe(error)
+        elif verdict.outcome == "passed":
+            verdict.detail = " ".join(str(note) for _, note in item.user_properties)
         if call.when == "teardown" and self._on_verdict and not self.fatal:
             self._on_verdict(verdict)
 
@@ -138,4 +155,5 @@ def _describe(error: BaseException) -> str:
     if not isinstance(error, AssertionError | pytest.fail.Exception):
         places += [frame for frame in frames[-1:] if frame not in places]
     lines = [f"{type(error).__name__}: {str(error)[:1500]}"]
+    lines += [note for note in getattr(error, "__notes__", ()) if note.startswith("In check_")]
     return "\n".join(lines + [f"at {each.filename}:{each.lineno}: {each.line}" for each in places])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import functools
 import os
 import posixpath
 from collections.abc import Callable, Iterator
@@ -17,6 +18,7 @@ from ..._lifecycle.inventory import list_sandboxes
 from ..._lifecycle.marks import new_launch
 from ..._lifecycle.opening import open_sandbox
 from ..._provider.capabilities import Capabilities
+from ..._provider.connection import Request
 from ..._results import SandboxInfo
 from ..._sandbox import Sandbox
 
@@ -86,7 +88,8 @@ class Subject:
     def options(self, **options: Any) -> dict[str, Any]:
         """`options` with a short ttl, less what a sandbox of this kind cannot take."""
         options = {"ttl": EXTRA_TTL, **options}
-        unfit = ["ttl"] * (not self.declares("ttl")) + ["env"] * (not self.declares("shell"))
+        needs = {"ttl": "ttl", "env": "shell"}
+        unfit = [name for name, ability in needs.items() if not self.declares(ability)]
         return {name: value for name, value in options.items() if name not in unfit}
 
     def open(self, stack: contextlib.ExitStack, **options: Any) -> Sandbox:
@@ -107,6 +110,30 @@ class Subject:
     def so_far(self) -> set[str]:
         """The ids of the sandboxes made until now, with those that a lagging listing lacks."""
         return self._opened | (self.owned() if self.declares("attach") else set())
+
+    @functools.cached_property
+    def command_cap_advice(self) -> str | None:
+        """What to change, if the service takes shorter commands than the provider declares."""
+        fits, too_long = 100, self.shared._state.command_bytes
+        if not self.declares("shell") or self._takes(too_long) or not self._takes(fits):
+            return None
+        declared = too_long
+        while too_long - fits > 256:
+            middle = (fits + too_long) // 2
+            fits, too_long = (middle, too_long) if self._takes(middle) else (fits, middle)
+        return (
+            f"Commands of {too_long} bytes or more fail, and Limits.command_bytes allows "
+            f"{declared}. Set Connection.limits = Limits(command_bytes={fits * 3 // 4}), which "
+            "leaves room for escaping, or pass that as max_command_bytes to Sandbox.wrap."
+        )
+
+    def _takes(self, command_bytes: int) -> bool:
+        command = ": " + "; echo $((6 * 7))".rjust(command_bytes - 2, "x")
+        try:
+            output = self.shared._state.connection.run(Request(command=command, timeout=30)).output
+        except Exception:
+            return False
+        return b"42" in (output.encode() if isinstance(output, str) else output).split()
 
     def in_new_folder(self) -> Sandbox:
         """A handle on the shared sandbox that starts in an empty folder. Never close it."""
