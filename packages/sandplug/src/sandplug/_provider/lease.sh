@@ -5,15 +5,19 @@
 marker=$1 seconds=$2
 shift 2
 (
+  asked=
+  trap 'asked=1' USR1
+  read -r own _ </proc/self/stat && echo "$own" >"$marker.pid"
   # A program that has ended is no longer our parent, and its pid may be another's by now.
   while read -r _ _ _ parent _ </proc/self/stat && [ "$parent" = $$ ]; do
-    if [ -e "$marker" ]; then
+    if [ -n "$asked" ] || [ -e "$marker" ]; then
       kill -HUP $$
       break
     fi
     true >"$marker"
-    sleep "$seconds" || break
+    sleep "$seconds" &
+    wait $! || [ -n "$asked" ] || break
   done
-  rm -f "$marker"
+  rm -f "$marker" "$marker.pid"
 ) </dev/null >/dev/null 2>&1 &
 exec "$@"

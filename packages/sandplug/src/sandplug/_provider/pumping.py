@@ -36,6 +36,11 @@ class StreamLease:
     def renew(self) -> None:
         self._connection.run(Request(command=f"rm -f {self._marker}", timeout=10))
 
+    def hang_up(self) -> None:
+        """Send that SIGHUP now, as closing a terminal does. A service's kill reaches too far."""
+        command = f'read -r watcher <{self._marker}.pid && kill -USR1 "$watcher"'
+        self._connection.run(Request(command=command, timeout=10))
+
 
 class PumpedStream(Stream):
     """Gives timeouts, and a `close` that wakes its waiters, to calls that simply block.

@@ -29,6 +29,7 @@ class Machine:
         sandbox: The `local` sandbox behind it, for files, ports and `run_code`.
         data: Whatever the emulator records about it.
         processes: The latest ones, by the id that `start` was given.
+        surroundings: Its `egress` and `volumes`, for the machine that replaces it.
     """
 
     def __init__(
@@ -39,6 +40,7 @@ class Machine:
         self.env = dict(env)
         self.data: dict[str, Any] = {}
         self.processes: dict[str, MachineProcess] = {}
+        self.surroundings: dict[str, Any] = {}
         self.created = time.time()
         self.expires = self.created + ttl
         self._active = self.created
@@ -154,6 +156,7 @@ class Machines:
             options["network"] = True
         sandbox = open_sandbox("local", ttl=ttl or _FOREVER, **options)
         machine = self._all[machine_id] = Machine(machine_id, sandbox, env or {}, ttl or _FOREVER)
+        machine.surroundings = {"egress": egress, "volumes": volumes}
         return machine
 
     def get(self, machine_id: str) -> Machine | None:
