@@ -49,6 +49,7 @@ _HOMES = {
         "list_snapshots",
         "reap",
     ),
+    "._shell": ("Shell",),
     "._process": ("Process",),
     "._provider.capabilities": ("Capabilities",),
     "._sandbox": ("Sandbox", "SandboxContext"),
@@ -73,6 +74,7 @@ if TYPE_CHECKING:
     from ._sandbox import Sandbox, SandboxContext
     from ._sessions.pool import SandboxPool
     from ._sessions.sessions import Sessions
+    from ._shell import Shell
 else:
 
     def __getattr__(name: str) -> object:
@@ -116,6 +118,7 @@ __all__ = [
     "SandboxPool",
     "Sessions",
     "SetupError",
+    "Shell",
     "Skill",
     "SnapshotInfo",
     "UnsupportedError",

@@ -16,6 +16,7 @@ from ._ops import abilities, arguments
 from ._ops.arguments import StrPath
 from ._ops.code import interpreters, skills
 from ._ops.commands import processes, running
+from ._ops.commands.processes import Spawned
 from ._ops.files import editing, listing, reading, writing
 from ._ops.search import searching
 from ._ops.transfer import copying
@@ -35,6 +36,7 @@ from ._results import (
     RunResult,
     Skill,
 )
+from ._shell import Shell
 from ._telemetry import Subject
 from ._wire.state import SandboxState
 
@@ -152,6 +154,7 @@ class Sandbox(Facade, Closing):
         stdin: str | bytes | None = None,
         max_output: int = 2**20,
         on_output: Callable[[str], object] | None = None,
+        user: str | None = None,
     ) -> ExecuteResponse:
         """Run a shell line and return both streams as one text, in the order written.
 
@@ -166,8 +169,10 @@ class Sandbox(Facade, Closing):
             stdin: Its input. By default that is at end-of-file.
             max_output: Beyond this many bytes, the start and the end are kept round a marker.
             on_output: Gets all the text as it comes. If it raises, the command is killed.
+            user: A name or uid, perhaps with `:group`. `None` means the sandbox's own user.
 
         Raises:
+            UnsupportedError: This sandbox cannot switch to `user`. Nothing ran.
             OutcomeUnknownError: The result could not be had. The command did not run twice.
         """
         return self._do(
@@ -179,6 +184,7 @@ class Sandbox(Facade, Closing):
             stdin=stdin,
             max_output=max_output,
             on_output=on_output,
+            user=user,
         )
 
     async def aexecute(
@@ -191,6 +197,7 @@ class Sandbox(Facade, Closing):
         stdin: str | bytes | None = None,
         max_output: int = 2**20,
         on_output: Callable[[str], object] | None = None,
+        user: str | None = None,
     ) -> ExecuteResponse:
         """The async twin of `execute`."""
         return await self._ado(
@@ -202,6 +209,7 @@ class Sandbox(Facade, Closing):
             stdin=stdin,
             max_output=max_output,
             on_output=on_output,
+            user=user,
         )
 
     def run(
@@ -214,6 +222,7 @@ class Sandbox(Facade, Closing):
         stdin: str | bytes | None = None,
         max_output: int = 64 * 2**20,
         check: bool = False,
+        user: str | None = None,
     ) -> RunResult:
         """Run an argument list or a shell line and return each stream's exact bytes.
 
@@ -232,6 +241,7 @@ class Sandbox(Facade, Closing):
             stdin=stdin,
             max_output=max_output,
             check=check,
+            user=user,
         )
 
     async def arun(
@@ -244,6 +254,7 @@ class Sandbox(Facade, Closing):
         stdin: str | bytes | None = None,
         max_output: int = 64 * 2**20,
         check: bool = False,
+        user: str | None = None,
     ) -> RunResult:
         """The async twin of `run`."""
         return await self._ado(
@@ -255,6 +266,7 @@ class Sandbox(Facade, Closing):
             stdin=stdin,
             max_output=max_output,
             check=check,
+            user=user,
         )
 
     def spawn(
@@ -263,9 +275,22 @@ class Sandbox(Facade, Closing):
         *,
         cwd: StrPath | None = None,
         env: Mapping[str, str] | None = None,
+        user: str | None = None,
+        stdin: bool = False,
+        pty: bool | tuple[int, int] = False,
     ) -> Process:
-        """Start a shell line or an argument list in the background, with no timeout."""
-        return self._process(self._do(processes.spawn, command, cwd=cwd, env=env))
+        """Start a shell line or an argument list in the background, with no timeout.
+
+        Args:
+            stdin: Keep its input open for `Process.write`. Otherwise that is at end-of-file.
+            pty: Give it a terminal of `(rows, cols)`, or of 24 by 80. This implies `stdin`.
+
+        Raises:
+            UnsupportedError: Neither the provider nor the image can make a terminal.
+        """
+        return self._process(
+            self._do(processes.spawn, command, cwd=cwd, env=env, user=user, stdin=stdin, pty=pty)
+        )
 
     async def aspawn(
         self,
@@ -273,9 +298,34 @@ class Sandbox(Facade, Closing):
         *,
         cwd: StrPath | None = None,
         env: Mapping[str, str] | None = None,
+        user: str | None = None,
+        stdin: bool = False,
+        pty: bool | tuple[int, int] = False,
     ) -> Process:
         """The async twin of `spawn`."""
-        return self._process(await self._ado(processes.spawn, command, cwd=cwd, env=env))
+        return self._process(
+            await self._ado(
+                processes.spawn, command, cwd=cwd, env=env, user=user, stdin=stdin, pty=pty
+            )
+        )
+
+    def processes(self) -> list[Process]:
+        """What any client has spawned here, oldest first. Each is kept for a day after its end."""
+        return [self._process(each) for each in self._do(processes.processes)]
+
+    async def aprocesses(self) -> list[Process]:
+        """The async twin of `processes`."""
+        return [self._process(each) for each in await self._ado(processes.processes)]
+
+    def shell(self, name: str = "default") -> Shell:
+        """A shell whose folder and variables last between commands. This does no I/O.
+
+        Args:
+            name: Any text. The same name gives the same shell, from any client.
+        """
+        if not isinstance(name, str):
+            raise ConfigError(f"A shell's name must be text, not {type(name).__name__}.")
+        return Shell(self._state, self._subject, name)
 
     def process(self, process_id: str) -> Process:
         """Find a spawned process by its id, or raise `ProcessLookupError`."""
@@ -676,19 +726,19 @@ class Sandbox(Facade, Closing):
         """The async twin of `destroy`."""
         await ASYNC.finish(self._destroy)
 
-    def _process(self, process_id: str) -> Process:
-        return Process(self._state, self._subject, process_id)
+    def _process(self, spawned: Spawned) -> Process:
+        return Process(self._state, self._subject, spawned)
 
     def _close(self) -> None:
         if not (self._state.closed or (self._ownership and self._ownership.owned)):
             drive(self._blocking.tidy())
-        self._state.closed = True
+        self._state.close()
         if self._ownership:
             self._ownership.close()
 
     def _destroy(self) -> None:
         if self._ownership:
-            self._state.closed = True
+            self._state.close()
             self._ownership.destroy()
         else:
             self._close()

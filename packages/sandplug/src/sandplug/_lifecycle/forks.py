@@ -28,6 +28,8 @@ def inherited_options(
     values |= {name: getattr(options, name) for name in options.model_fields_set}
     if state.capabilities.shell:
         values |= {"workdir": state.workdir, "env": state.env}
+    if state.user:
+        values["user"] = state.user
     replaced = options.replaced_by_snapshot | {"snapshot"}
     return {name: value for name, value in values.items() if name not in replaced}
 

@@ -12,6 +12,7 @@ from .._config.spec import Target, resolve
 from .._errors import ConfigError, SandboxError, SandboxGoneError
 from .._ops import abilities, settings
 from .._ops.arguments import StrPath
+from .._ops.commands import running
 from .._ops.commands.setup import SetupScript
 from .._provider.base import Provider
 from .._provider.capabilities import Capabilities
@@ -197,11 +198,15 @@ async def _settle_in(runtime: Runtime, held: Ownership, *, is_new: bool) -> None
         await settings.install(runtime, seconds, record=record)
     else:
         await settings.restore(runtime, seconds)
+    if is_new and options.is_common("user") and options.user:
+        await settings.become(runtime, seconds, options.user, may_move=not options.workdir)
     if not is_new:
         state.env |= options.env
         if options.workdir not in (None, state.workdir):
             state.workdir = options.workdir
             await settings.install(runtime, seconds, record=False)
+    running.warn_of_unexpanded_path(options.env)
+    state.use_streams()
 
 
 def _give_up(held: Ownership) -> None:

@@ -50,7 +50,10 @@ async def extend(runtime: Runtime, ttl: float | str) -> None:
 
 
 async def pause(runtime: Runtime) -> None:
-    await _insist(runtime, _able(runtime, "pause").pause)
+    controls = _able(runtime, "pause")
+    if runtime.state.residents:
+        runtime.state.residents.drop_idle()
+    await _insist(runtime, controls.pause)
 
 
 async def resume(runtime: Runtime) -> None:

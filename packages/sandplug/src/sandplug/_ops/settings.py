@@ -1,6 +1,6 @@
 """Readies a sandbox for use, and keeps `workdir` and `env` for whoever attaches later.
 
-The record is a stored format: JSON with `version` 1, `workdir` and `env`.
+The record is a stored format: JSON with `version` 1, `workdir`, `env` and perhaps `user`.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import hashlib
 import json
 import time
 
-from .._errors import ProviderError, SandboxGoneError
+from .._errors import ConfigError, ProviderError, SandboxGoneError, UnsupportedError
 from .._provider.options import Options
 from .._wire.envelope import Call
 from .._wire.frames import malformed
@@ -23,12 +23,15 @@ _MAX_RECORD_BYTES = 4_000_000
 _NOT_FOUND_GRACE = 15.0  # Some services do not know a sandbox for a moment after making it.
 
 
-async def install(runtime: Runtime, seconds: float, *, record: bool) -> None:
+async def install(
+    runtime: Runtime, seconds: float, *, record: bool, user: str | None = None
+) -> None:
     """Wait until the sandbox answers, make the working directory and store the record."""
     state = runtime.state
     payload = b""
     if record:
-        payload = json.dumps({"version": 1, "workdir": state.workdir, "env": state.env}).encode()
+        stored = {"version": 1, "workdir": state.workdir, "env": state.env}
+        payload = json.dumps(stored | ({"user": user} if user else {})).encode()
     call = Call("settings.sh", ("prepare", _record_name(runtime)), payload=payload)
     call.is_private = True
     state.workdir = arguments.tidy_path(base_of((await when_ready(runtime, call, seconds))[0]))
@@ -52,6 +55,29 @@ async def restore(runtime: Runtime, seconds: float) -> None:
     state.workdir = settings.workdir or arguments.tidy_path(base_of(folder))
     # Version 0.1 stored no record for a connection with an `env`, and took that in its place.
     state.env = settings.env if record else dict(state.abilities.undeclared_env or {})
+    if settings.user:
+        state.switch_to(settings.user)
+
+
+async def become(runtime: Runtime, seconds: float, user: str, *, may_move: bool) -> None:
+    """Make sure that calls run as this user. Where the provider has not seen to it, we switch.
+
+    With `may_move`, the working directory becomes the user's home if only that is writable.
+    """
+    state = runtime.state
+    verdict = to_text((await runtime.look("identity.sh", "compare_user", user)).check(user)[0])
+    if verdict == "same":
+        return
+    if verdict != "other":
+        raise ConfigError(f"Bad option 'user': {verdict[:200]}.")
+    if state.abilities.settings:  # With no record of ours, a later handle would not switch.
+        raise UnsupportedError(f"The provider did not start the sandbox as {user}.")
+    (await runtime.change("identity.sh", "hand_over", user)).check(state.workdir or ".")
+    usable = (await runtime.as_user(user).look("identity.sh", "choose_workdir")).check(".")[0]
+    if may_move:
+        state.workdir = arguments.tidy_path(base_of(usable))
+    await install(runtime, seconds, record=True, user=user)
+    state.switch_to(user)
 
 
 async def when_ready(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import itertools
 import logging
 import math
 import time
@@ -11,18 +12,22 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from .._concurrency.drivers import Driver, on_asyncio
-from .._errors import OutcomeUnknownError, ProviderError
+from .._errors import OutcomeUnknownError, ProviderError, SandboxError
 from .._provider.connection import Reply, Request
 from .._provider.translation import AmbiguousFailure
 from .envelope import Call, Envelope
 from .frames import Answer, Frame, Garbled, find_frame, malformed
+from .residents import Resident
 from .staging import pack
 from .state import MAX_BODY_BYTES, SandboxState
 
 T = TypeVar("T")
 logger = logging.getLogger("sandplug.wire")
 
-_PAUSES = (0, 0, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2, 2)
+_PAUSES = (0, 0, 0.02, 0.05, 0.1, 0.25, 0.5, 1, 2, 2)  # The last one repeats.
+_OUTAGE_SECONDS = 30.0  # How long an outage may last, for a call with no timeout of its own.
+_RECEIPT_SECONDS = 5.0
+_SMALL_WRITE = 2**15  # A pipe or socket takes this much without waiting for the other end.
 
 
 class ScriptClient:
@@ -74,16 +79,26 @@ class ScriptClient:
         *,
         deadline: float = math.inf,
         changes: bool = False,
+        outage: float = _OUTAGE_SECONDS,
     ) -> T:
-        """Repeat something that is safe to repeat, until it gets through."""
-        for tries, pause in enumerate((*_PAUSES, None)):
+        """Repeat something that is safe to repeat, until it gets through.
+
+        It gives up at `deadline`, or after failing for `outage` seconds. Replies that arrive
+        but make no sense show a lasting fault, and get only one round of pauses.
+        """
+        garbled = 0
+        for tries in itertools.count():
+            pause = _PAUSES[min(tries, len(_PAUSES) - 1)]
             try:
                 return await attempt()
             except (ConnectionError, TimeoutError, Garbled, ProviderError) as error:
                 hopeless = isinstance(error, ProviderError) and not error.retryable
                 if hopeless and not (changes and (tries or isinstance(error, AmbiguousFailure))):
                     raise
-                if hopeless or pause is None or time.monotonic() + pause >= deadline:
+                if not tries:
+                    deadline = min(deadline, time.monotonic() + outage)
+                garbled += isinstance(error, Garbled)
+                if hopeless or garbled > len(_PAUSES) or time.monotonic() + pause >= deadline:
                     raise _given_up(error, changes) from error
                 logger.debug("Asking again after %s", type(error).__name__)
             if pause:
@@ -110,9 +125,14 @@ class ScriptClient:
             + state.limits.latency_seconds
         )
 
+        has_own_deadline = (call.deadline or call.allowance or math.inf) < math.inf
+        outage = math.inf if call.is_job and has_own_deadline else _OUTAGE_SECONDS
+
         async def page(skip: int) -> Frame:
             attempt = functools.partial(self._request, envelope, skip, deadline)
-            return await self.persist(attempt, deadline=deadline, changes=call.changes)
+            return await self.persist(
+                attempt, deadline=deadline, changes=call.changes, outage=outage
+            )
 
         for _ in range(3):
             first = frame = await page(0)
@@ -142,11 +162,14 @@ class ScriptClient:
             min(work, limits.call_seconds or math.inf) + limits.latency_seconds,
             max(deadline - time.monotonic(), 1),
         )
+        if not envelope.sent and (resident := await self._take_resident(envelope, seconds)):
+            return find_frame(await self._ask_resident(resident, envelope, seconds), envelope.token)
         request = Request(
             command=envelope.command(skip),
             timeout=seconds,
             stdin=envelope.stdin,
             interruptible=envelope.call.is_job or not envelope.call.changes,
+            user=state.user if limits.any_user else None,
         )
         envelope.sent += 1
         reply = await self.driver.call(
@@ -162,6 +185,41 @@ class ScriptClient:
             if error.arrived:
                 state.narrow(error.arrived)
             raise
+
+    async def _take_resident(self, envelope: Envelope, seconds: float) -> Resident | None:
+        """Only a first copy goes to one. A repeat goes through `run`, which explains failures."""
+        pool = self.state.residents
+        # Where nothing crosses a network, a process's own stdin is the quicker way for bulk data.
+        if not pool or envelope.is_staged or (envelope.stdin and self.state.limits.reliable):
+            return None
+        resident = pool.take()
+        if not resident and pool.may_open:
+            await self.driver.call(pool.open, timeout=seconds)
+            resident = pool.take()
+        return resident
+
+    async def _ask_resident(self, resident: Resident, envelope: Envelope, seconds: float) -> bytes:
+        pool, limits = self.state.residents, self.state.limits
+        assert pool
+        try:
+            functions, line = envelope.for_resident()
+            envelope.sent += 1
+            exchange = functools.partial(
+                resident.exchange,
+                *(functions, line, envelope.token),
+                timeout=seconds,
+                receipt_seconds=_RECEIPT_SECONDS + len(line) / 2**17,
+            )
+            # A short write cannot hang and reads have timeouts, so no second thread need watch.
+            may_hang = len(line) > _SMALL_WRITE and not limits.reliable
+            output = await self.driver.call(exchange, timeout=seconds if may_hang else None)
+        except BaseException as error:
+            pool.drop(resident)
+            if isinstance(error, SandboxError | OSError):  # The request may have arrived.
+                raise ConnectionError(f"the stream broke: {error}") from error
+            raise
+        pool.give_back(resident)
+        return output
 
 
 def _given_up(error: Exception, changes: bool) -> Exception:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from .scripts import Word
 from .state import SandboxState
 
 _HEADER_ROOM = 1300  # For `shell.sh`, and the variables that differ between copies of a request.
+_SWITCH_ROOM = 1900  # For `users.sh`.
 
 
 @dataclass
@@ -65,7 +67,8 @@ class Envelope:
         self.call = call
         self.serial = serial
         self.token = os.urandom(8).hex()
-        self.claims = call.changes and not state.limits.reliable
+        # A resident shell can be killed, even where the provider never loses a request.
+        self.claims = call.changes and bool(state.residents or not state.limits.reliable)
         self._called = frozenset(library.functions(call.script).keys() & call.command)
         self._variables = scripts.assignments(call.variables)
         self._words = " ".join([scripts.quote(word) for word in call.command])
@@ -82,48 +85,73 @@ class Envelope:
     def room(self) -> int:
         """How many characters the command has to spare. Below 0, the script does not fit."""
         state = self.state
-        quotes = 0 if state.limits.exact else 3 * self.script.count("'")
+        switch = _SWITCH_ROOM if state.switched_user else 0
+        quotes = 0 if state.limits.exact and not switch else 3 * self.script.count("'") + switch
         workdir = 4 * len(scripts.to_bytes(state.workdir or ""))
         return state.command_bytes - len(self.script) - quotes - workdir - _HEADER_ROOM
 
     def command(self, skip: int) -> str:
-        header = self._header(skip)
+        """One copy of the request, for `Connection.run`."""
+        state = self.state
+        header = scripts.assignments(self._header(skip, resident=False))
+        if self.call.is_job and self.call.changes:
+            header = scripts.KEEP_ENVIRONMENT + header
         body = self.script if self.sweep or self.is_staged else self._script(sweeping=False)
-        if not self.state.limits.exact and not self.call.is_job:
+        if not (state.limits.exact or self.call.is_job or state.switched_user):
             # Outside the script, the payload is parsed once rather than twice.
             script = f"{header}source=$1\n{body}"
             return scripts.in_cheapest_shell(script, self.source, self.token)
         # In braces, so that a command that is cut short on the way does nothing at all.
         script = f"{{ {header}source={self.source}\n{body}\n}}"
-        return script if self.state.limits.exact else scripts.in_own_process(script)
+        if state.limits.exact and not state.switched_user:
+            return script
+        return scripts.in_own_process(script, state.switched_user)
+
+    def for_resident(self) -> tuple[list[tuple[str, str]], str]:
+        """The functions that the request needs, and a line that runs it in a subshell."""
+        first = "start_sweep" if self.sweep else ":"
+        functions = library.needed_as_functions(self.call.script, self._called | {first})
+        source, payload = self.source, self.call.payload
+        if (
+            source[0] == "="
+            and payload
+            and isinstance(payload, bytes)
+            and scripts.is_plain(payload)
+        ):
+            source = "+" + scripts.quote_raw(payload).decode()  # No process list shows this one.
+        settings = scripts.assignments(self._header(0, resident=True))[:-1]
+        words = f"{settings} {self._variables[:-1]} source={source}; {functions[-1][0]}; {first}"
+        line = f"({scripts.on_one_line(f'{words}; {self._words}')})"
+        if self.stdin:
+            return functions, f"echo {base64.b64encode(self.stdin).decode()} | base64 -d | {line}"
+        return functions, f"{line} </dev/null"
 
     def _script(self, *, sweeping: bool) -> str:
         first = "start_sweep" if sweeping else ""
         functions = library.needed_for(self.call.script, self._called | {first})
         return f"{self._variables}{functions}{first}\n{self._words}"
 
-    def _header(self, skip: int) -> str:
+    def _header(self, skip: int, *, resident: bool) -> dict[str, Word]:
         state, sweep = self.state, self.sweep
-        header = scripts.assignments(
-            {
-                "token": self.token,
-                "workdir": state.workdir,
-                "raw": state.raw,
-                "client": state.ledger.client,
-                "serial": self.serial,
-                "claim": self.claims and self.serial,
-                "textual": None,
-                "optional": None,
-                "again": self.sent > 0,
-                "known": state.ledger.has_claimed,
-                "window": state.window,
-                "budget": state.budget,
-                "skip": skip,
-                "floor": sweep.floor if sweep else None,
-                "garbage": " ".join(map(str, sweep.garbage)) if sweep else None,
-                "thorough": sweep.thorough if sweep else None,
-                "length": self.length,
-            }
-        )
-        starts_job = self.call.is_job and self.call.changes
-        return scripts.KEEP_ENVIRONMENT + header if starts_job else header
+        return {
+            "token": self.token,
+            "workdir": state.workdir,
+            "home": state.env.get("HOME"),
+            "raw": state.raw or resident,
+            "resident": resident,
+            "guest": state.user,
+            "client": state.ledger.client,
+            "serial": self.serial,
+            "claim": self.claims and self.serial,
+            "textual": None,
+            "optional": None,
+            "again": self.sent > 0,
+            "known": state.ledger.has_claimed,
+            "window": state.window,
+            "budget": state.budget,
+            "skip": skip,
+            "floor": sweep.floor if sweep else None,
+            "garbage": " ".join(map(str, sweep.garbage)) if sweep else None,
+            "thorough": sweep.thorough if sweep else None,
+            "length": self.length,
+        }

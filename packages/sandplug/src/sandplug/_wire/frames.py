@@ -13,8 +13,9 @@ from .._errors import OutcomeUnknownError, ProviderError, UnsupportedError
 _HEADER = re.compile(rb" (?:raw|(?:text )?(\d{1,10})(?: (\d{1,10}) ([0-9a-f]{32}))?)\r*\n")
 _STATUS = re.compile(rb"(\d{1,3}) (.*)", re.S)
 _NAMED_ERROR = re.compile(r"^errno:(\w+)$", re.M)
+_REFUSED_USER = re.compile(rb"^sandplug-refused: ([^\r\n]+)", re.M)
 _MISSING_TOOL = re.compile(
-    r"\b(awk|base64|cat|chmod|cut|dd|find|grep|head|ln|md5sum|mkdir|mv|readlink|rm|sed|sleep"
+    r"\b(awk|base64|cat|chmod|cut|dd|find|grep|head|ln|md5sum|mkdir|mkfifo|mv|readlink|rm|sed|sleep"
     r"|sort|stat|tail|tar|tr|truncate|wc|xargs): (?:command )?not found"
 )
 # What the utilities print under LC_ALL=C. glibc and musl word a few of them differently.
@@ -74,6 +75,8 @@ def find_frame(output: bytes, token: str) -> Frame:
         if len(page) == int(header[1]) > 0:
             return Frame(page, b"text" in header[0], int(header[2] or header[1]), header[3] or b"")
     _check_tools(output[-2000:].decode(errors="replace"))
+    if refusal := _REFUSED_USER.search(output[-2000:]):
+        raise UnsupportedError(f"Cannot run as that user: {refusal[1].decode(errors='replace')}.")
     if header or closing in output:
         raise Garbled("the reply was cut short or changed on the way", len(output))
     raise Garbled(f"the sandbox answered {output[-300:].decode(errors='replace')!r}")

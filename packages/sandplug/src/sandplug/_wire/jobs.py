@@ -3,62 +3,26 @@
 from __future__ import annotations
 
 import contextlib
+import errno
+import functools
 import math
 import os
 import re
 import time
-from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
 
 from .._concurrency import threads
 from .._concurrency.drivers import BLOCKING, drive
-from .._errors import OutcomeUnknownError, ProviderError
-from .._provider.options import MAX_ARGUMENT_BYTES
-from . import library, scripts
+from .._errors import ConfigError, OutcomeUnknownError, ProviderError, UnsupportedError
+from . import bridge, scripts
 from .client import ScriptClient
 from .envelope import Call
 from .frames import Answer, malformed, number
+from .launching import Command, Watch, job_script
 
-STREAM_WINDOW = 4 * 2**20  # What the sandbox holds for a reader that follows the output.
 _KEPT_HEAD = 2**20
 _LONGEST_WAIT = 50.0  # Proxies tend to drop a connection that is silent for a minute.
-_SHELLS_OWN = ("UID", "EUID", "PPID", "SHELLOPTS", "BASHOPTS")  # bash refuses to export these.
 _STATE = re.compile(r"\bexit\.(\d{1,3})\b")
-
-
-class Sink(Protocol):
-    """Takes one stream's bytes in order. `skip` stands for those that were not kept."""
-
-    @property
-    def size(self) -> int: ...
-
-    def feed(self, data: bytes) -> None: ...
-
-    def skip(self, count: int) -> None: ...
-
-
-@dataclass(frozen=True)
-class Command:
-    line: str | tuple[str, ...]
-    cwd: str | None
-    env: Mapping[str, str]
-    stdin: bytes = b""
-    timeout: float | None = None
-
-
-@dataclass
-class Watch:
-    """Which of a job's output is wanted, and where it goes.
-
-    The first `head` and last `tail` bytes are wanted once it has ended or, if `eager`, all of it
-    as it comes. A job with two sinks is stopped when a stream passes `head`.
-    """
-
-    sinks: Mapping[str, Sink]
-    head: int = 0
-    tail: int = 0
-    eager: bool = False
 
 
 @dataclass
@@ -82,16 +46,24 @@ class ProcessHandle:
         limit = client.state.limits.call_seconds
         self._longest_wait = min(_LONGEST_WAIT, limit * 0.6) if limit else _LONGEST_WAIT
 
-    async def start(self, command: Command, serial: int, wait: float) -> Status:
-        script = _job_script(command, self._watch, follows=wait > 0)
-        call = self._call("start.sh", ("start_job", command.cwd or ".", len(script)), wait, None)
+    async def start(self, command: Command, serial: int, wait: float, intake: str = "") -> Status:
+        """`intake` is how the command takes further input, as `launch_job` names it."""
+        script = job_script(command, self._watch, follows=wait > 0)
+        words = ("start_job", command.cwd or ".", len(script), intake)
+        call = self._call("start.sh", words, wait, None)
+        call.variables = {**call.variables, "attended": wait > 0 and not self._watch.eager}
         call.allowance = wait or None
         call.payload, call.changes, call.serial = script + command.stdin, True, serial
-        call.is_private = bool(command.env.keys() - {"PYTHONUNBUFFERED"})
+        call.is_private = command.is_private
         answer = await self._client.send(call)
         if answer.error_name == "ESRCH":
             raise _vanished()
         self._refused = answer.code != 0 and answer.error_name != "ESTALE"
+        if answer.error_name == "ENOTTY":
+            raise UnsupportedError(
+                "This provider has no terminal, and the image has neither `script` nor `python3` "
+                "to make one. Add either, or use stdin=True."
+            )
         answer.check(command.cwd or self._client.state.workdir or ".")
         return self._read(answer)
 
@@ -100,6 +72,27 @@ class ProcessHandle:
 
     async def stop(self, reason: str, deadline: float | None = None) -> Status:
         return await self._ask(self._call("job.sh", ("stop_job", reason), 5, deadline))
+
+    async def write(self, data: bytes) -> None:
+        await self._control("write_input", payload=data)
+
+    async def close_input(self) -> None:
+        await self._control("close_input")
+
+    async def signal(self, name: str) -> None:
+        await self._control("signal_job", name)
+
+    async def resize(self, rows: int, cols: int) -> None:
+        await self._control("resize_terminal", rows, cols)
+
+    async def connect_terminal(self, size: tuple[int, int]) -> None:
+        """Start the command of a job whose intake is `bridge`, on the provider's own terminal."""
+        state = self._client.state
+        assert state.abilities.streams
+        folder = scripts.to_text((await self._control("locate_job"))[0])
+        as_user = functools.partial(scripts.as_user, state.user)
+        connect = functools.partial(bridge.connect, state.abilities.streams, as_user, folder, size)
+        await self._client.driver.finish(connect)
 
     async def abandon(self, serial: int, cause: BaseException) -> None:
         """Kill the job, or keep it from starting if its request has not arrived yet."""
@@ -132,10 +125,26 @@ class ProcessHandle:
 
     async def _ask(self, call: Call) -> Status:
         answer = await self._client.send(call)
-        if answer.error_name == "ESRCH":
-            raise ProcessLookupError(f"The sandbox knows no process {self._name.split('/')[1]!r}.")
-        answer.check(self._name)
+        self._check(answer)
         return self._read(answer)
+
+    async def _control(self, *words: scripts.Word, payload: bytes = b"") -> list[bytes]:
+        call = Call("control.sh", words, {"name": self._name}, payload, changes=True)
+        call.is_private = True  # What is typed may be a password.
+        return self._check(await self._client.send(call))
+
+    def _check(self, answer: Answer) -> list[bytes]:
+        process_id = self._name.partition("/")[2]
+        match answer.error_name:
+            case "ESRCH":
+                raise ProcessLookupError(f"The sandbox knows no process {process_id!r}.")
+            case "EPIPE":
+                raise BrokenPipeError(errno.EPIPE, f"Process {process_id} takes no more input")
+            case "ENOINPUT":
+                raise ConfigError("This process takes no input. Spawn it with stdin or pty set.")
+            case "ENOTTY":
+                raise ConfigError("This process has no terminal. Spawn it with pty=True.")
+        return answer.check(self._name)
 
     def _call(
         self, script: str, words: tuple[scripts.Word, ...], wait: float, deadline: float | None
@@ -182,9 +191,9 @@ class ProcessHandle:
                 (why for why in ("timeout", "limit") if f"why.{why}" in state), None
             )
             status.lost_output = "out-lost" in state or "err-lost" in state
-            status.has_more = progress and any(
-                sink.size < status.sizes.get(name, 0) for name, sink in self._watch.sinks.items()
-            )
+        status.has_more = progress and any(
+            sink.size < status.sizes.get(name, 0) for name, sink in self._watch.sinks.items()
+        )
         return status
 
 
@@ -208,12 +217,26 @@ async def run(client: ScriptClient, command: Command, watch: Watch) -> Status:
 
 async def spawn(client: ScriptClient, command: Command) -> str:
     """Start a command that outlives its caller, and return its id."""
+    if not command.terminal:
+        return await _spawn(client, command, "pipe" if command.interactive else "")
+    try:
+        # A terminal that is made in the sandbox lasts even if this client goes.
+        return await _spawn(client, command, "terminal")
+    except UnsupportedError:
+        if not client.state.abilities.streams:
+            raise
+    return await _spawn(client, command, "bridge")
+
+
+async def _spawn(client: ScriptClient, command: Command, intake: str) -> str:
     process_id = os.urandom(8).hex()
     job = ProcessHandle(client, spawned(process_id), Watch({}, head=_KEPT_HEAD, eager=True))
     ledger = client.state.ledger
     serial = ledger.open()
     try:
-        await job.start(command, serial, wait=0)
+        await job.start(command, serial, 0, intake)
+        if command.terminal and intake == "bridge":
+            await job.connect_terminal(command.terminal)
     except BaseException as error:
         # The caller will never have the id, so nobody could end the process later.
         await job.abandon(serial, error)
@@ -272,39 +295,3 @@ def _vanished() -> OutcomeUnknownError:
         "The command started, but what records its result was killed or removed inside the "
         "sandbox, which may be out of processes or memory."
     )
-
-
-def _job_script(command: Command, watch: Watch, *, follows: bool) -> bytes:
-    variables: dict[str, scripts.Word] = {
-        # The leading zero keeps the watchdog out of a search for the user's own "sleep 60".
-        "timeout": command.timeout and f"0{command.timeout:.3f}",
-        "merged": "err" not in watch.sinks,
-        "strict": "err" in watch.sinks,
-        "streaming": watch.eager and follows,
-        "head": watch.head,
-        "tail": max(watch.tail, STREAM_WINDOW if watch.eager else 0),
-        "mark": os.urandom(12).hex(),
-        "marker": os.urandom(8).hex(),
-    }
-    settings = scripts.assignments(variables) + library.load("supervisor.sh")
-    return b'%slaunch() {\n%s\n}\n"$@"\nexit\n' % (settings.encode(), _launch(command))
-
-
-def _launch(command: Command) -> bytes:
-    """The body of a function that gets the shell as $1 and the job's folder as $2."""
-
-    def word(text: str) -> bytes:
-        return scripts.quote_raw(scripts.to_bytes(text))
-
-    settings = {name: word(f"{name}={value}") for name, value in command.env.items()}
-    reserved = [settings.pop(name) for name in _SHELLS_OWN if name in settings]
-    run = b" ".join([b"exec env", *reserved]) if reserved else b"exec"
-    lines = [b"export " + setting for setting in settings.values()]
-    if not isinstance(command.line, str):
-        lines.append(b" ".join([run, *map(word, command.line)]))
-    elif len(line := word(command.line)) <= MAX_ARGUMENT_BYTES:
-        lines.append(run + b' "$1" -c -- ' + line + b' "${1##*/}"')
-    else:
-        lines.insert(0, b"printf %s " + line + b' >"$2/command" || exit 126')
-        lines.append(run + b""" "$1" -c '. "$0"' "$2/command\"""")
-    return b"\n".join(lines)

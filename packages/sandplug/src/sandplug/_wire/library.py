@@ -29,6 +29,25 @@ def functions(script: str) -> Mapping[str, str]:
 @functools.cache
 def needed_for(script: str, called: frozenset[str]) -> str:
     """A request's script, less the functions that it cannot reach: parsing them takes time."""
+    return "".join(text for _, text in _reachable(script, called))
+
+
+@functools.cache
+def needed_as_functions(script: str, called: frozenset[str]) -> list[tuple[str, str]]:
+    """The same by name, for a resident shell. The loose lines become the last function."""
+    pieces = _reachable(script, called)
+    name = f"begin_{script.removesuffix('.sh')}"
+    loose = "".join(text for defined, text in pieces if not defined)
+    return [*((each, text) for each, text in pieces if each), (name, f"{name}() {{\n{loose}}}\n")]
+
+
+@functools.cache
+def source(name: str) -> str:
+    """A program in another language that a script runs."""
+    return (_FOLDER / name).read_text("ascii")
+
+
+def _reachable(script: str, called: frozenset[str]) -> list[tuple[str | None, str]]:
     pieces, defined = _request_pieces(script), functions(script)
     reached: set[str] = set()
     pending = [*called, *(text for name, text in pieces if not name)]
@@ -36,7 +55,7 @@ def needed_for(script: str, called: frozenset[str]) -> str:
         found = (defined.keys() - reached) & set(_WORD.findall(pending.pop()))
         reached |= found
         pending += [defined[name] for name in found]
-    return "".join(text for name, text in pieces if not name or name in reached)
+    return [(name, text) for name, text in pieces if not name or name in reached]
 
 
 @functools.cache

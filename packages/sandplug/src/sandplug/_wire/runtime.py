@@ -16,7 +16,8 @@ from . import jobs
 from .client import ScriptClient
 from .envelope import Call
 from .frames import Answer
-from .jobs import Command, ProcessHandle, Status, Watch
+from .jobs import ProcessHandle, Status
+from .launching import Command, Watch
 from .scripts import Word, to_bytes, to_text
 from .state import SandboxState
 
@@ -40,6 +41,12 @@ class Runtime:
     def choose(state: SandboxState, driver: Driver) -> Runtime:
         """The quickest that this sandbox's connection allows."""
         return (NativeRuntime if state.abilities.jobs else Runtime)(state, driver)
+
+    def as_user(self, user: str | None) -> Runtime:
+        """One whose scripts and commands run as that user. `None` means the sandbox's own."""
+        if user is None or user == self.state.user:
+            return self
+        return Runtime.choose(self.state.for_user(user), self.driver)
 
     async def call(self, call: Call) -> Answer:
         """Run a function of a script in the sandbox, whatever the transport loses on the way."""
@@ -115,7 +122,11 @@ class NativeRuntime(Runtime):
         native, workdir = self.state.abilities.jobs, self.state.workdir
         assert native
         # A line too long for one argument needs a file, which the shell wrapper provides.
-        if isinstance(command.line, str) and len(to_bytes(command.line)) > MAX_ARGUMENT_BYTES:
+        # It also finds the home folder, and switches users for a provider that cannot.
+        too_long = (
+            isinstance(command.line, str) and len(to_bytes(command.line)) > MAX_ARGUMENT_BYTES
+        )
+        if too_long or self.state.switched_user or (command.cwd or "").startswith("~"):
             return await super().run(command, watch)
         status = Status()
         job = Job(
@@ -126,11 +137,18 @@ class NativeRuntime(Runtime):
             timeout=command.timeout,
             on_stdout=watch.sinks["out"].feed,
             on_stderr=watch.sinks["err"].feed if "err" in watch.sinks else None,
+            user=self.state.user,
             on_out_of_memory=functools.partial(setattr, status, "out_of_memory", True),
         )
-        status.exit_code = await self.driver.call(
-            functools.partial(native.run_job, job), functools.partial(native.arun_job, job)
-        )
+        try:
+            status.exit_code = await self.driver.call(
+                functools.partial(native.run_job, job), functools.partial(native.arun_job, job)
+            )
+        except FileNotFoundError as error:
+            if error.filename != job.cwd:
+                raise
+            # It has not started. If the working directory is gone, the shell wrapper makes it anew.
+            return await super().run(command, watch)
         status.reason = "timeout" if status.exit_code is None else None
         return status
 

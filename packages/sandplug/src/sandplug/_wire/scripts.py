@@ -1,7 +1,7 @@
 """Quotes data and scripts for the shell."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from . import library
 
@@ -56,9 +56,21 @@ def is_plain(data: bytes) -> bool:
     return not data.translate(None, _PLAIN)
 
 
-def in_own_process(script: str) -> str:
+def in_own_process(script: str, user: str | None) -> str:
     """Keeps the transport's shell, of whatever kind and state, apart from the script."""
-    return f"/bin/sh -c {quote_raw(script.encode()).decode()}"
+    return " ".join(map(quote, as_user(user, ["/bin/sh", "-c", script])))
+
+
+def as_user(user: str | None, argv: Sequence[str]) -> Sequence[str]:
+    """Arguments that run the program as that user, or print why they cannot."""
+    if not user:
+        return argv
+    return ["/bin/sh", "-c", library.load("users.sh") + 'run_as "$@"', "sh", user, *argv]
+
+
+def on_one_line(words: str) -> str:
+    """The same quoted words, with no character that could end the line, even if quoting flips."""
+    return words.replace("#", "'\\#'").replace("\n", "'\"$newline\"'")
 
 
 def in_cheapest_shell(script: str, word: str, token: str) -> str:

@@ -63,7 +63,8 @@ async def pack(client: Sender, envelope: Envelope) -> None:
 def _goes_as_text(envelope: Envelope, payload: bytes) -> bool:
     """Saves starting base64. A job's never does, as its own `pkill -f` would find the text."""
     fits = len(payload) + 3 * payload.count(b"'") < _room_for_data(envelope)
-    return fits and not envelope.call.is_job and scripts.is_plain(payload)
+    quoted_again = envelope.call.is_job or envelope.state.switched_user
+    return fits and not quoted_again and scripts.is_plain(payload)
 
 
 def _inline_bytes(envelope: Envelope) -> int:

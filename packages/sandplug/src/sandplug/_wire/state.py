@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
+import functools
 import os
 from collections.abc import Mapping
 
@@ -10,7 +13,9 @@ from .._provider.capabilities import Capabilities
 from .._provider.connection import MAX_PIECE_BYTES, Connection
 from .._provider.declarations import Abilities
 from .._provider.options import MAX_ARGUMENT_BYTES
+from . import scripts
 from .ledger import Ledger
+from .residents import ResidentPool
 
 MAX_BODY_BYTES = 12 * 2**20  # No script prints more, base64 included.
 _SMALLEST_WINDOW = 512
@@ -21,6 +26,8 @@ class SandboxState:
 
     Attributes:
         raw: Replies need neither base64 nor pages.
+        user: Whom calls run as, if that is not the provider's own user.
+        residents: Set once the sandbox is ready, if its streams are to carry calls.
         window: How many characters of a reply's body arrive whole.
     """
 
@@ -41,7 +48,9 @@ class SandboxState:
         self.closed = False
         self.capabilities = capabilities
         self.abilities = abilities or Abilities.of(connection)
-        self._ledger = Ledger()
+        self.user: str | None = None
+        self.residents: ResidentPool | None = None
+        self._ledgers: dict[str | None, Ledger] = {}
 
         self.limits = limits = connection.limits
         self.command_bytes = min(limits.command_bytes, MAX_ARGUMENT_BYTES)
@@ -51,9 +60,17 @@ class SandboxState:
     @property
     def ledger(self) -> Ledger:
         # A forked child that kept its parent's numbers would be given its parent's results.
-        if self._ledger.pid != os.getpid():
-            self._ledger = Ledger()
-        return self._ledger
+        ledger = self._ledgers.get(self.user)
+        if ledger and ledger.pid != os.getpid():
+            self._ledgers.clear()
+        elif ledger:
+            return ledger
+        return self._ledgers.setdefault(self.user, Ledger())
+
+    @property
+    def switched_user(self) -> str | None:
+        """The user that our own script has to switch to, since the provider cannot."""
+        return None if self.limits.any_user else self.user
 
     @property
     def budget(self) -> int:
@@ -61,6 +78,28 @@ class SandboxState:
         if self.raw:
             return MAX_PIECE_BYTES
         return min(max(self.window * 57 // 77 - 600, 64), MAX_PIECE_BYTES)
+
+    def switch_to(self, user: str) -> None:
+        """Run all further calls as this user. The provider's file API would not act as that one."""
+        self.user, self.residents = user, None
+        self.abilities = dataclasses.replace(self.abilities, transfer=None)
+
+    def for_user(self, user: str) -> SandboxState:
+        """A view of this state for one operation that runs as another user."""
+        view = copy.copy(self)
+        view.switch_to(user)
+        return view
+
+    def use_streams(self) -> None:
+        """From now on, send calls to resident shells, if the provider's streams are quick."""
+        streams, limits = self.abilities.streams, self.limits
+        if streams and limits.fast_streams and self.user == self.switched_user:
+            self.residents = ResidentPool(streams, functools.partial(scripts.as_user, self.user))
+
+    def close(self) -> None:
+        self.closed = True
+        if self.residents:
+            self.residents.close()
 
     def narrow(self, arrived: int) -> bool:
         """Learn from a transport that clips replies without saying so."""

@@ -53,6 +53,7 @@ class FaultySandbox(Sandbox):
                 sound.abilities, any_loop=None, asyncio=None, jobs=None, streams=None, transfer=None
             ),
         )
+        state.user = sound.user
         super().__init__(state, sandbox._subject)
         self._sound = sandbox
 

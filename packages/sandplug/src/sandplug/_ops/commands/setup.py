@@ -25,7 +25,8 @@ _HERE_DOCUMENT = re.compile(r"""(?<!<)<<-?\s*['"\\]?([A-Za-z_]\w*)""")
 _PLAIN_SHELL = re.compile(r"(/usr)?/bin/(env +)?(ba)?sh")
 # From a file, as scripts expect: they look at $0 and BASH_SOURCE. $1 is the interpreter.
 _RUN = (
-    'set -- "${1:-${BASH:-/bin/sh}}" "$(mktemp)"; cat >"$2" || exit; '
+    'set -- "${1:-${BASH:-/bin/sh}}" "$(mktemp 2>/dev/null || TMPDIR=/tmp mktemp)"; '
+    'cat >"$2" || exit; '
     '$1 "$2" </dev/null; set -- $? "$2"; rm -f "$2"; exit "$1"'
 )
 

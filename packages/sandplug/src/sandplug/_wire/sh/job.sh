@@ -24,7 +24,7 @@ has_news() {
 await() {
   timer=
   trap '[ -z "$timer" ] || kill -9 "$timer"' WINCH
-  true >"$job/waiter.$$"
+  true >"$job/waiter.${self%%.*}"
   [ -z "$eager" ] || echo "$out" >"$job/seen"
   # A repeat answers at once: the wait may be what the transport could not carry.
   [ -z "$again" ] || patience=0
@@ -37,7 +37,7 @@ await() {
     [ "$ended" = 0 ] && [ ! -e "$job/finished" ] || { kill -9 "$timer" && wait "$timer"; }
     timer=
   done
-  [ -e "$job/finished" ] || rm -f "$job/waiter.$$"
+  [ -e "$job/finished" ] || rm -f "$job/waiter.${self%%.*}"
 }
 
 # Fields: the job's state, then "stream offset" and bytes for each piece of output.
@@ -52,7 +52,7 @@ report() {
     for segment in out.*; do :; done
     end=$((${segment#*.} - origin + $(wc -c <"$segment")))
     # Once the command has exited, the mark may be among those bytes.
-    has exit.* || send_range out "$out" "$end"
+    has exit.* || { send_size out && send_range out "$out" "$end"; }
   fi
   return 0
 }
@@ -65,15 +65,19 @@ send() {
     "$1".*) end=$((${last#*.} - origin + $(wc -c <"$last"))) ;;
     *) return ;;
   esac
-  next_field
-  printf '%s-size %s' "$1" "$end"
-  next_field
+  send_size "$1"
   if [ "$eager" ] || [ "$end" -le "$((head + tail))" ]; then
     send_range "$1" "$2" "$end"
   elif [ "$tail" -gt 0 ]; then
     send_range "$1" "$2" "$head"
     send_range "$1" "$(($2 > end - tail ? $2 : end - tail))" "$end"
   fi
+}
+
+send_size() {
+  next_field
+  printf '%s-size %s' "$1" "$end"
+  next_field
 }
 
 send_range() {

@@ -3,6 +3,7 @@
 #   $state/$client/floor.N  requests below N are settled, and refused if they arrive again
 #   $state/$client/N.*      that request's job, staged payload or spooled reply
 #   $state/spawned/ID       a background process
+# Requests that run as another user, $guest, have a folder of their own.
 
 is_private() { [ -O "$1" ] && [ ! -L "$1" ]; }
 
@@ -10,7 +11,7 @@ is_private() { [ -O "$1" ] && [ ! -L "$1" ]; }
 choose_state() {
   for base in "${TMPDIR:-/tmp}" /tmp /var/tmp /dev/shm; do
     case $base/ in "$workdir"/* | [!/]*) continue ;; esac
-    state=$base/.sandplug
+    state=$base/.sandplug${guest:+-$guest}
     [ ! -e "$state" ] || is_private "$state" || state=$state-$(id -u)
     mine=$state/$client
     "$@" 2>/dev/null && return

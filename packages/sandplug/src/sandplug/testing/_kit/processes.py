@@ -104,6 +104,21 @@ class ProcessRules(Rules, area="processes"):
             pid = sh(sb, f"exec > >(tee build.log) 2>&1; {self.long_sleep} & echo $!").strip()
         sh(sb, f"kill {int(pid)}")
 
+    def test_a_search_of_the_processes_does_not_find_its_own_command(self, sb: Sandbox) -> None:
+        search = "for p in /proc/[0-9]*; do tr '\\0' ' ' <$p/cmdline; done 2>/dev/null"
+        assert "no-such-server" not in sh(sb, f"{search}; : no-such-server")
+
+    def test_commands_go_on_after_the_working_directory_is_removed(self, sb: Sandbox) -> None:
+        sh(sb, 'rm -rf "$PWD"')
+        assert sh(sb, "pwd") == f"{sb.workdir}\n"
+
+    def test_what_python_prints_is_not_held_back(self, sb: Sandbox) -> None:
+        python = first_program(sb, "python3")
+        process = sb.spawn([python, "-c", "print('step 1'); input()"], stdin=True)
+        assert process.read(self.patience, until="\n") == "step 1\n"
+        process.kill()
+        assert sb.execute('echo "$PYTHONUNBUFFERED"', env={"PYTHONUNBUFFERED": ""}).output == "\n"
+
     def test_a_background_server_may_go_on_logging(self, sb: Sandbox) -> None:
         """Keep reading a finished command's pipes: a job that writes to a closed one dies."""
         logs = "yes | head -c 300000 && echo more >&2"

@@ -1,0 +1,106 @@
+# Runs in a user's own shell, before its command, to load and later save a lasting shell's state.
+# The state is shell code in the file $sandplug_file. Every name here starts with "sandplug_".
+#   sandplug_base   the variables that a new shell starts with, which the state first unsets
+
+unset SANDPLUG_SHELL
+sandplug_file=/tmp/.sandplug-shell.$sandplug_name
+[ ! -d "$TMPDIR" ] || case $TMPDIR in /*) sandplug_file=$TMPDIR/${sandplug_file##*/} ;; esac
+sandplug_own=$SANDPLUG_JOB
+
+# Sets $sandplug_state to the code to source. `declare` in a function would make variables local.
+sandplug_find() {
+  sandplug_state=$sandplug_file
+  [ -O "$sandplug_file" ] && return
+  sandplug_state=/dev/null
+  sandplug_base=$(command -p awk 'BEGIN {
+    for (n in ENVIRON) if (n ~ /^[A-Za-z][A-Za-z0-9_]*$/ && n !~ /^(PWD|(SHELL|BASH)OPTS)$/) print n
+  }')
+}
+
+sandplug_return() {
+  export SANDPLUG_JOB="$sandplug_own" PWD
+  [ -z "$sandplug_folder" ] || [ "$sandplug_folder" = "$PWD" ] || {
+    sandplug_previous=$OLDPWD
+    command cd "$sandplug_folder" 2>/dev/null ||
+      echo "sandplug: the folder $sandplug_folder is gone. This command starts in $PWD." >&2
+    OLDPWD=$sandplug_previous
+  }
+}
+
+# Moves to the folder $1 for this command only, unless the command moves on.
+sandplug_visit() {
+  sandplug_home=$PWD
+  CDPATH='' command cd -- "$1" || exit 126
+  sandplug_visited=$PWD
+}
+
+# Sets the variable $1 to $2 for this command only, unless the command changes it.
+sandplug_lend() {
+  eval "sandplug_had_$1=\${$1+1} sandplug_was_$1=\$$1 sandplug_lent_$1=\$2; export $1=\"\$2\""
+  sandplug_lent="$sandplug_lent $1"
+}
+
+sandplug_take_back() {
+  [ "$PWD" != "$sandplug_visited" ] || cd "$sandplug_home" || :
+  for sandplug_each in $sandplug_lent; do
+    eval "[ \"\$$sandplug_each\" != \"\$sandplug_lent_$sandplug_each\" ] ||
+      if [ \"\$sandplug_had_$sandplug_each\" ]; then $sandplug_each=\$sandplug_was_$sandplug_each
+      else unset $sandplug_each; fi"
+    unset "sandplug_had_$sandplug_each" "sandplug_was_$sandplug_each" "sandplug_lent_$sandplug_each"
+  done
+  sandplug_lent='' sandplug_visited=''
+}
+
+# The state is renamed into place when it is whole, so whatever goes wrong leaves the one before.
+sandplug_save() {
+  # In this mode, bash prefers its own `unset` to a function of that name.
+  sandplug_posix=${POSIXLY_CORRECT+1} POSIXLY_CORRECT=1
+  unset -f builtin command compgen declare echo eval exit export set shopt trap umask unset
+  [ "$sandplug_posix" ] || unset POSIXLY_CORRECT
+  sandplug_saved=1
+  set +aefu -C
+  unset IFS
+  umask 077
+  sandplug_take_back
+  sandplug_folder=$PWD
+  set -- "$sandplug_file.$$" "$sandplug_file"
+  sandplug_dump >"$1" && command -p mv -f "$1" "$2" || command -p rm -f "$1"
+}
+
+# shellcheck disable=SC2046,SC2086,SC3044
+sandplug_dump() {
+  echo unset -v $sandplug_base
+  if [ -z "$BASH_VERSION" ]; then # No other shell can print its functions.
+    unset PWD PPID OPTIND sandplug_file sandplug_own sandplug_home sandplug_state
+    set && export -p && echo sandplug_saved=
+    return
+  fi
+  set --
+  for sandplug_each in $(compgen -v); do
+    case $sandplug_each in
+      sandplug_base | sandplug_folder) ;;
+      BASH_ENV) ;;
+      sandplug_* | BASH | BASH_* | BASHOPTS | BASHPID | COMP_WORDBREAKS | DIRSTACK | EPOCH*) continue ;;
+      EUID | FUNCNAME | GROUPS | HISTCMD | LINENO | OPTIND | PIPESTATUS | PPID | PWD) continue ;;
+      RANDOM | SECONDS | SHELLOPTS | SRANDOM | UID | _) continue ;;
+    esac
+    set -- "$@" "$sandplug_each"
+  done
+  # A function may use patterns that only parse with extglob.
+  declare -p "$@" && echo 'shopt -s extglob' && sandplug_functions && echo 'shopt -u extglob'
+}
+
+# Bash runs on with the functions that it is in, though they have been unset.
+# shellcheck disable=SC3044
+sandplug_functions() {
+  unset -f sandplug_find sandplug_return sandplug_visit sandplug_lend sandplug_take_back
+  unset -f sandplug_save sandplug_dump sandplug_functions sandplug_replace
+  declare -f
+}
+
+# Hands the state to a new shell that runs the line $1, so that signals reach that line's program.
+# shellcheck disable=SC2046,SC3044,SC3045
+sandplug_replace() {
+  [ -z "$BASH_VERSION" ] || export -f $(compgen -A function -X 'sandplug_*') >/dev/null
+  exec "${BASH:-/bin/sh}" -c -- "$1" "$0"
+}
