@@ -37,12 +37,27 @@ class RunResult:
 
 
 @dataclass(frozen=True)
+class Output:
+    """One form of something that code showed, such as `image/png` or `text/html` in UTF-8."""
+
+    mime: str
+    data: bytes
+
+    def __repr__(self) -> str:
+        return f"<Output {self.mime}, {len(self.data)} bytes>"
+
+
+@dataclass(frozen=True)
 class CodeResult:
     """What `run_code` gives.
 
     `error` is an uncaught exception with its traceback, or a note on a timeout or crash; text on
     stderr alone is no failure. `files` holds those that the code made or changed, by their paths
     from the working directory. `state_lost` means that earlier variables are gone.
+
+    `value` is the `repr` of a final expression. `outputs` holds figures, what `display()` was
+    given, and the value's rich forms. `stale_modules` names the loaded modules whose files have
+    changed since: their old code still runs.
     """
 
     stdout: str = ""
@@ -51,6 +66,9 @@ class CodeResult:
     files: Mapping[str, bytes] = field(default_factory=dict)
     timed_out: bool = False
     state_lost: bool = False
+    value: str | None = None
+    outputs: tuple[Output, ...] = ()
+    stale_modules: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -339,9 +339,10 @@ class Sandbox(Facade, Closing):
         self,
         code: str,
         *,
-        language: str = "python",
+        language: str | None = "python",
         files: Mapping[str, bytes | str] | None = None,
         timeout: float | None = None,
+        interpreter: StrPath | None = None,
     ) -> CodeResult:
         """Run Python or JavaScript in an interpreter whose variables last between calls.
 
@@ -350,28 +351,55 @@ class Sandbox(Facade, Closing):
         changes under the working directory come back: up to 100, and 32 MiB in all.
 
         Args:
+            language: `python` or `javascript`. `None` is Python, or the sandbox's only language.
             files: Written first, by their paths from the working directory.
             timeout: Seconds. `None` means the sandbox's default, and 0 no limit.
+            interpreter: The program, such as `.venv/bin/python`. Each has its own variables.
 
         Raises:
-            UnsupportedError: The image has no interpreter for the language.
+            UnsupportedError: The interpreter is missing, or too old.
         """
         return self._do(
-            interpreters.run_code, code, language=language, files=files, timeout=timeout
+            interpreters.run_code,
+            code,
+            language=language,
+            files=files,
+            timeout=timeout,
+            interpreter=interpreter,
         )
 
     async def arun_code(
         self,
         code: str,
         *,
-        language: str = "python",
+        language: str | None = "python",
         files: Mapping[str, bytes | str] | None = None,
         timeout: float | None = None,
+        interpreter: StrPath | None = None,
     ) -> CodeResult:
         """The async twin of `run_code`."""
         return await self._ado(
-            interpreters.run_code, code, language=language, files=files, timeout=timeout
+            interpreters.run_code,
+            code,
+            language=language,
+            files=files,
+            timeout=timeout,
+            interpreter=interpreter,
         )
+
+    def reset_code(self, *, language: str | None = None) -> None:
+        """End `run_code`'s interpreters, or one language's, so that the next call starts afresh.
+
+        Their variables and child processes go, and code that is still running is stopped.
+
+        Raises:
+            UnsupportedError: The provider has an interpreter of its own, and cannot restart it.
+        """
+        self._do(interpreters.reset_code, language=language)
+
+    async def areset_code(self, *, language: str | None = None) -> None:
+        """The async twin of `reset_code`."""
+        await self._ado(interpreters.reset_code, language=language)
 
     def read(
         self, path: StrPath, offset: int = 0, limit: int = 2000, *, encoding: str | None = None

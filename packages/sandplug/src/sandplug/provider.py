@@ -16,6 +16,7 @@ from ._provider.abilities import (
     SupportsAsync,
     SupportsAsyncio,
     SupportsCode,
+    SupportsCodeReset,
     SupportsDeniedHosts,
     SupportsEndpoint,
     SupportsExtend,
@@ -43,6 +44,7 @@ from ._provider.translation import error_for_status, explaining, translating
 from ._provider.transport import first_secret, read_up_to
 from ._provider.values import AnyCase, CommaSeparated, Duration, Size, Switch
 from ._provider.waiting import retrying, wait_until
+from ._wire.library import python_kernel
 
 __all__ = [
     "MARK_LABEL",
@@ -70,6 +72,7 @@ __all__ = [
     "SupportsAsync",
     "SupportsAsyncio",
     "SupportsCode",
+    "SupportsCodeReset",
     "SupportsDeniedHosts",
     "SupportsEndpoint",
     "SupportsExtend",
@@ -88,6 +91,7 @@ __all__ = [
     "explaining",
     "first_secret",
     "hookimpl",
+    "python_kernel",
     "read_up_to",
     "retrying",
     "split_hosts",

@@ -140,6 +140,14 @@ class SupportsCode(Protocol):
 
 
 @runtime_checkable
+class SupportsCodeReset(Protocol):
+    """Goes with `SupportsCode`. Without it, `Sandbox.reset_code` is refused."""
+
+    def reset_code(self) -> None:
+        """Forget all variables and loaded modules. The next result does not set `state_lost`."""
+
+
+@runtime_checkable
 class SupportsSkills(Protocol):
     """Has a catalog of skills. No directories means its default one."""
 

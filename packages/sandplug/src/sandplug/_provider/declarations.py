@@ -24,6 +24,7 @@ class Abilities:
     any_loop: declared.SupportsAsync | None
     asyncio: declared.SupportsAsyncio | None
     code: declared.SupportsCode | None
+    code_reset: declared.SupportsCodeReset | None
     denials: declared.SupportsDeniedHosts | None
     jobs: declared.SupportsJobs | None
     preparation: declared.SupportsPreparation | None
@@ -52,6 +53,7 @@ class Abilities:
             any_loop=None if needs_asyncio else inherited_or_defined(declared.SupportsAsync),
             asyncio=inherited(declared.SupportsAsyncio),
             code=inherited_or_defined(declared.SupportsCode),
+            code_reset=inherited(declared.SupportsCodeReset),
             denials=inherited(declared.SupportsDeniedHosts),
             jobs=inherited_or_defined(declared.SupportsJobs),
             preparation=inherited_or_defined(declared.SupportsPreparation),

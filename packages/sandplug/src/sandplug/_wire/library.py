@@ -64,6 +64,16 @@ def kernel(name: str) -> str:
     return (_FOLDER.with_name("kernels") / name).read_text("ascii")
 
 
+def python_kernel() -> str:
+    """Source that gives a service's own Python the same values and outputs as the core's has.
+
+    Run it once in the guest, under a `__name__` of your own, and keep a `Notebook(namespace)`.
+    Its `run(code)` gives a dict of `error` (empty if none), `value`, `stale_modules`, and
+    `outputs`, which holds pairs of a MIME type and base64.
+    """
+    return kernel("python.py")
+
+
 @functools.cache
 def _request_pieces(script: str) -> list[tuple[str | None, str]]:
     seen: set[str] = set()

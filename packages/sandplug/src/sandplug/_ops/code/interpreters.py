@@ -6,62 +6,91 @@ import contextlib
 import functools
 import hashlib
 import os
-import re
+import posixpath
 from collections.abc import Mapping
 
 from ..._errors import ConfigError, ProviderError, UnsupportedError
 from ..._provider.abilities import CodeRequest
 from ..._results import CodeResult, RunResult
 from ..._wire import library, scripts
-from ..._wire.frames import malformed
 from ..._wire.runtime import Runtime
 from .. import arguments
+from ..arguments import StrPath
 from ..commands import running
 from ..files import writing
+from . import replies
 
 MAX_FILES, MAX_FILE_BYTES = 100, 32 * 2**20
 _STREAM_BYTES = 2**20
+# Each language's kernel, the programs that can run it, and the oldest of those.
 _KERNELS = {
-    "python": ("python.py", "python3 python"),
-    "javascript": ("javascript.js", "node nodejs"),
+    "python": ("python.py", "python3 python", "Python 3.6"),
+    "javascript": ("javascript.js", "node nodejs", "Node 12"),
 }
 _ALIASES = {"py": "python", "python3": "python", "js": "javascript", "node": "javascript"}
-_ENDINGS = {
-    "timeout": "The code timed out and was interrupted.",
-    "flood": "The code printed over 64 MiB and was interrupted.",
-    "lost": "The interpreter ended, and its variables are lost.",
-}
 
 
 async def run_code(
     runtime: Runtime,
     code: str,
     *,
-    language: str = "python",
+    language: str | None = "python",
     files: Mapping[str, bytes | str] | None = None,
     timeout: float | None = None,
+    interpreter: StrPath | None = None,
 ) -> CodeResult:
     state = runtime.state
     state.check_open()
-    language = arguments.text(language, "language").strip().lower()
     request = CodeRequest(
         code=arguments.text(code, "code"),
-        language=_ALIASES.get(language, language),
+        language=_language(runtime, language),
         files=_input_files(files),
         timeout=(state.timeout if timeout is None else arguments.seconds(timeout)) or None,
         cwd=state.workdir,
         env=state.env,
     )
+    program = None if interpreter is None else arguments.path(interpreter)
     native = state.abilities.code
-    if native and request.language in native.languages:
+    if native and request.language in native.languages and not program:
         return await runtime.driver.offload(functools.partial(native.run_code, request))
-    if request.language not in _KERNELS or not state.capabilities.shell:
-        offered = native.languages if native else ()
-        names = " or ".join(_KERNELS if state.capabilities.shell else offered)
-        raise UnsupportedError(f"run_code takes {names} here, not {language!r}.")
+    if not (state.capabilities.shell and request.language in _KERNELS):
+        raise UnsupportedError("This sandbox runs code in its own interpreter only.")
     for name, content in request.files.items():
         await writing.write(runtime, name, content)
-    return await _run_in_kernel(runtime, request)
+    return await _run_in_kernel(runtime, request, program)
+
+
+async def reset_code(runtime: Runtime, *, language: str | None = None) -> None:
+    state = runtime.state
+    state.check_open()
+    languages = _languages(runtime) if language is None else [_language(runtime, language)]
+    if state.abilities.code and state.abilities.code.languages.intersection(languages):
+        if not state.abilities.code_reset:
+            raise UnsupportedError("This provider cannot restart its interpreter.")
+        await runtime.driver.offload(state.abilities.code_reset.reset_code)
+    if state.capabilities.shell:
+        names = " ".join(_kernel_name(runtime, each, None) for each in languages)
+        variables = {"names": names, "token": os.urandom(8).hex()}
+        result = await _call(runtime, "reset_code", variables, timeout=60)
+        if result.exit_code:
+            raise ProviderError(f"The interpreter could not be ended: {replies.complaint(result)}")
+
+
+def _languages(runtime: Runtime) -> list[str]:
+    state = runtime.state
+    native = state.abilities.code.languages if state.abilities.code else ()
+    return list(dict.fromkeys([*(_KERNELS if state.capabilities.shell else ()), *sorted(native)]))
+
+
+def _language(runtime: Runtime, given: str | None) -> str:
+    offered = _languages(runtime)
+    if given is None:
+        given = offered[0] if len(offered) == 1 else "python"
+    name = arguments.text(given, "language").strip().lower()
+    language = _ALIASES.get(name, name)
+    if language not in offered:
+        raise UnsupportedError(f"run_code takes {' or '.join(offered)} here, not {name!r}.")
+    return language
 
 
 def _input_files(files: Mapping[str, bytes | str] | None) -> dict[str, bytes]:
@@ -76,71 +105,65 @@ def _input_files(files: Mapping[str, bytes | str] | None) -> dict[str, bytes]:
     return checked
 
 
-async def _run_in_kernel(runtime: Runtime, request: CodeRequest) -> CodeResult:
-    kernel, programs = _KERNELS[request.language]
-    identity = f"{runtime.state.connection.id} {request.language}".encode()
+def _kernel_name(runtime: Runtime, language: str, program: str | None) -> str:
+    """Links are not followed: a virtual environment's Python is a link to another."""
+    name = _digest(f"{runtime.state.connection.id} {language}")
+    if program and "/" in program and not program.startswith("~/"):
+        program = posixpath.normpath(posixpath.join(runtime.state.workdir or ".", program))
+    return f"{name}-{_digest(program)}" if program else name
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(scripts.to_bytes(text)).hexdigest()[:16]
+
+
+async def _run_in_kernel(runtime: Runtime, request: CodeRequest, program: str | None) -> CodeResult:
+    kernel, programs, oldest = _KERNELS[request.language]
     token = os.urandom(8).hex()
     variables: dict[str, scripts.Word] = {
-        "name": hashlib.sha256(identity).hexdigest()[:16],
+        "name": _kernel_name(runtime, request.language, program),
         "token": token,
+        "program": program,
         "programs": programs,
-        "kernel": library.kernel(kernel),
+        "kernel": None,
         "seconds": request.timeout and f"0{request.timeout:.3f}",
         "half": _STREAM_BYTES // 2,
         "room": MAX_FILE_BYTES,
         "count": MAX_FILES,
     }
-    # In a variable, so that the user's own pkill -f cannot match it.
-    script = scripts.KEEP_ENVIRONMENT + scripts.assignments(variables) + library.load("code.sh")
-    env = {"SANDPLUG_SCRIPT": script}
-    argv = ["/bin/sh", "-c", 'set -- "$SANDPLUG_SCRIPT"; unset SANDPLUG_SCRIPT; eval "$1"; "$0"']
+    call = functools.partial(
+        _call, runtime, "run_code", timeout=request.timeout + 30 if request.timeout else 0
+    )
     result = None
     try:
-        backstop = request.timeout + 30 if request.timeout else 0
-        result = await running.run(
-            runtime, [*argv, "run_code"], timeout=backstop, env=env, stdin=request.code
-        )
+        result = await call(variables, stdin=request.code)
+        if result.stdout == b"needs-kernel":  # No code has run.
+            result = None
+            result = await call(variables | {"kernel": library.kernel(kernel)}, stdin=request.code)
     finally:
         if not result or result.timed_out:
             with runtime.driver.shield(), contextlib.suppress(Exception):
-                await running.run(runtime, [*argv, "cancel"], timeout=15, env=env)
-    return _parse(result, token, request.language)
-
-
-def _parse(result: RunResult, token: str, language: str) -> CodeResult:
-    if result.timed_out:
-        return CodeResult(error=_ENDINGS["timeout"], timed_out=True)
-    happened, *fields = result.stdout.split(f"\n{token}\n".encode(), 100_000)
-    events = happened[:100].decode(errors="replace").split()
-    if "missing" in events:
-        program = _KERNELS[language][1].split()[0]
+                await _call(runtime, "cancel", variables, timeout=15)
+    if result.stdout == b"missing":
         raise UnsupportedError(
-            f"The image has no {program}. Choose one that has, or use execute()."
+            f"The sandbox has no program {program!r} to use as the interpreter."
+            if program
+            else f"The image has no {programs.split()[0]}. Choose one that has, or use execute()."
         )
-    if len(fields) < 3:
-        complaint = result.stderr[-500:].decode(errors="replace").strip()
-        raise ProviderError(f"The sandbox could not start its interpreter: {complaint}")
-    stdout, stderr, error = (field.decode(errors="replace") for field in fields[:3])
+    return replies.parse(result, token, needed=f"{oldest} or later")
 
-    files, left = {}, []
-    for label, content in zip(fields[3::2], fields[4::2], strict=False):
-        named = re.fullmatch(r"(!?)\./([^/\0][^\0]*)", scripts.to_text(label))
-        if not named or ".." in named[2].split("/"):
-            raise malformed("a file's name")
-        if named[1]:
-            left.append(named[2])
-        else:
-            files[named[2]] = content
-    if left:
-        stderr += (
-            f"\n[{len(left)} files stay in the sandbox, past the limit: {', '.join(left[:10])}]\n"
-        )
-    notes = [note for event, note in _ENDINGS.items() if event in events]
-    return CodeResult(
-        stdout,
-        stderr,
-        "\n".join([*notes, error]).strip() or None,
-        files,
-        timed_out="timeout" in events,
-        state_lost="lost" in events or "restarted" in events,
+
+async def _call(
+    runtime: Runtime,
+    function: str,
+    variables: Mapping[str, scripts.Word],
+    *,
+    timeout: float,
+    stdin: str | None = None,
+) -> RunResult:
+    # In a variable, so that the user's own pkill -f cannot match it.
+    script = scripts.KEEP_ENVIRONMENT + scripts.assignments(variables) + library.load("code.sh")
+    argv = ["/bin/sh", "-c", 'set -- "$SANDPLUG_SCRIPT"; unset SANDPLUG_SCRIPT; eval "$1"; "$0"']
+    return await running.run(
+        runtime, [*argv, function], timeout=timeout, env={"SANDPLUG_SCRIPT": script}, stdin=stdin
     )

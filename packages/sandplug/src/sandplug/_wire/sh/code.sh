@@ -1,72 +1,136 @@
 # Hands code to a persistent interpreter. This runs as an ordinary command, so at most once.
-#   name      differs by sandbox and language
-#   programs  the interpreters to look for; $kernel is the program that they run
+#   name      differs by sandbox, language and interpreter
+#   programs  the interpreters to look for, unless $program names one
+#   kernel    the program that they run; the client sends it only once it is asked to
 #   token     separates the fields of the output, and names this call
 . ./lock.sh
 
-folder=${TMPDIR:-/tmp}/.sandplug-code.$name
-path=$folder/
-
 next_field() { printf '\n%s\n' "$token"; }
 
-has_kernel() {
-  read -r pid <"$folder/pid" && grep -q "sandplug-code.$name" "/proc/$pid/cmdline"
-} 2>/dev/null
+is_ours() { [ -d "$1" ] && [ -O "$1" ] && [ ! -L "$1" ]; }
 
-# Fields: what happened, stdout, stderr, the error, then a name and content for each file.
+# Sets $folder to the first place for which the given test holds.
+choose_folder() {
+  for base in "${TMPDIR:-/tmp}" /tmp /var/tmp /dev/shm; do
+    folder=$base/.sandplug-code.$name
+    path=$folder/
+    case $base in /*) "$1" "$folder" && return ;; esac
+  done
+  return 1
+}
+
+make_folder() {
+  mkdir -m 700 "$1" 2>/dev/null
+  is_ours "$1"
+}
+
+is_kernel() { grep -qF "${folder##*/}/kernel" "/proc/$pid/cmdline" 2>/dev/null; }
+
+has_kernel() { { read -r pid <"$folder/pid"; } 2>/dev/null && is_kernel; }
+
+kill_kernel() { kill -9 "-$pid" "$pid" 2>/dev/null; }
+
+# Fields: what happened, stdout, stderr, the error, the report, then each file's name and content.
 run_code() {
-  [ -d "$folder" ] || mkdir -m 700 "$folder" 2>/dev/null
-  [ -O "$folder" ] && [ ! -L "$folder" ] || exit
+  # One that exists wins, as $TMPDIR may have been made since.
+  choose_folder is_ours || choose_folder make_folder || {
+    echo "no temporary folder can be written" >&2 && exit 1
+  }
   lock code "$folder"
   trap 'rm -f "$held"' EXIT
-  [ ! -s "$folder/busy" ] || interrupt # Its caller died while waiting.
-  has_kernel || start_kernel
+  [ ! -s "$folder/busy" ] || { has_kernel && interrupt; } # Its caller died while waiting.
+  if has_kernel; then
+    open_pipes
+    ! is_flooded || for part in out err; do drop_output "$folder/$part"; done
+  else
+    start_kernel
+  fi
   list_files >"$folder/before"
-  rm -f "$folder/result"
-  cat >"$folder/code" && true >"$folder/out" && true >"$folder/err" || exit
+  rm -f "$folder/result" "$folder/report" "$folder/interrupted"
+  cat >"$folder/code" || exit
   echo "$token" >"$folder/busy"
-  # Held open until the end, so that the request waits for a kernel that is still starting.
-  exec 4<>"$folder/requests"
   echo >&4
   await
+  make_folder "$folder" # The code may have deleted it.
   true >"$folder/busy"
-  [ -e "$folder/result" ] || { printf 'lost ' && rm -f "$folder/pid"; }
-  for part in out err result; do
-    next_field
-    excerpt "$folder/$part"
-  done
+  if [ ! -e "$folder/result" ] || [ ! -s "$folder/pid" ]; then
+    ! is_kernel || kill_kernel
+    printf 'lost '
+    true >"$folder/pid" # Empty: the kernel's end is known.
+  fi
+  [ ! -e "$folder/starting" ] || printf 'unstarted '
+  drain_pipes
+  send_stream "$folder/out"
+  send_stream "$folder/err"
+  next_field
+  [ ! -s "$folder/result" ] || excerpt "$folder/result" 0
+  next_field
+  [ ! -e "$folder/result" ] || cat "$folder/report" 2>/dev/null
   send_files
-  true >"$folder/out"
-  true >"$folder/err"
+}
+
+# Held open until the end, so that the request waits for a kernel that is still starting, and the
+# output is still stored after one that has died. A kernel of version 0.1 writes straight to files.
+open_pipes() {
+  exec 4<>"$folder/requests"
+  [ ! -p "$folder/out.pipe" ] || exec 5<>"$folder/out.pipe" 6<>"$folder/err.pipe"
 }
 
 start_kernel() {
-  [ ! -e "$folder/pid" ] || printf 'restarted '
-  for program in $programs; do command -v "$program" >/dev/null && break; done
-  command -v "$program" >/dev/null || { printf missing && exit; }
-  rm -f "$folder/requests" "$folder/pid"
-  mkfifo "$folder/requests" && printf %s "$kernel" >"$folder/kernel" || exit
-  # Without this command's marker, session and ancestry, it survives when this command is killed.
+  if [ -z "$program" ]; then
+    for program in $programs; do command -v "$program" >/dev/null && break; done
+  fi
+  case $program in '~'/*) program=$HOME/${program#*/} ;; esac
+  found=$(command -v "$program") && [ -f "$found" ] && [ -x "$found" ] || { printf missing && exit; }
+  [ "$kernel" ] || { printf needs-kernel && exit; }
+  if [ -s "$folder/pid" ] || { [ ! -e "$folder/pid" ] && has_orphan; }; then printf 'restarted '; fi
+  rm -f "$folder/requests" "$folder/pid" "$folder"/out* "$folder"/err*
+  mkfifo "$folder/requests" "$folder/out.pipe" "$folder/err.pipe" || exit
+  printf %s "$kernel" >"$folder/kernel" && true >"$folder/starting" || exit
+  open_pipes
+  # The streams are pipes, because opening /dev/stdout would empty a file. What nobody collects is
+  # bounded by a limit on the file's size.
   # shellcheck disable=SC2016
+  for part in out err; do
+    detach 'exec <"$0.pipe" >/dev/null; cd /; trap "" XFSZ; ulimit -f 524288
+      until cat >>"$0"; do echo "$1" >"$0"; echo 0 >"$0.seen"; sleep 0.05; done' \
+      "$folder/$part" "$dropped"
+  done
+  # shellcheck disable=SC2016
+  detach 'case $1 in */*) PATH=$(cd "${1%/*}/" && pwd):$PATH ;; esac
+    echo $$ >"$0/pid"; exec "$1" "$0/kernel" "$0" >"$0/out.pipe" 2>"$0/err.pipe"' "$folder" "$program"
+  read -r pid <"$folder/pid" || exit
+}
+
+# A kernel whose folder was deleted. It ends by itself once it sees its successor's pid.
+has_orphan() { grep -q "sandplug-code[.]$name/kernel" /proc/[0-9]*/cmdline; } 2>/dev/null
+
+# Runs a script, and waits until it has redirected its output. Without this command's marker,
+# session and ancestry, it survives when this command is killed.
+detach() {
   (
-    set -- "$folder" "$program"
     command eval "$sandplug_given" 2>/dev/null
     unset SANDPLUG_JOB
     export PYTHONUNBUFFERED=1 PYTHONIOENCODING=utf-8
-    set -- /bin/sh -c 'echo $$ >"$0/pid"; exec "$1" "$0/kernel" "$0" >>"$0/out" 2>>"$0/err"' "$@"
+    exec </dev/null 2>/dev/null 4>&- 5>&- 6>&-
     if command -v setsid >/dev/null; then
-      setsid setsid "$@"
+      exec setsid setsid /bin/sh -c "$@"
     else
-      "$@" &
-    fi </dev/null 4>&-
+      /bin/sh -c "$@" &
+    fi
   ) | cat
-  read -r pid <"$folder/pid" || exit
 }
+
+dropped='[... earlier output was dropped ...]'
+
+drop_output() { echo "$dropped" >"$1" && echo 0 >"$1.seen"; }
+
+is_flooded() { [ "$(find "$folder/out" "$folder/err" -size +131072 2>/dev/null)" ]; }
 
 await() {
   timer='' naps=0
   if [ "$seconds" ]; then
-    sleep "$seconds" >/dev/null 2>&1 &
+    sleep "$seconds" >/dev/null 2>&1 4>&- 5>&- 6>&- &
     timer=$!
   fi
   while [ ! -e "$folder/result" ] && is_alive "$pid"; do
@@ -74,7 +138,7 @@ await() {
       printf 'timeout ' && interrupt
     elif [ "$((naps += 1))" -le 20 ]; then
       sleep 0.005
-    elif [ "$(find "$folder/out" "$folder/err" -size +131072)" ]; then
+    elif is_flooded; then
       printf 'flood ' && interrupt
     else
       sleep 0.1
@@ -85,30 +149,74 @@ await() {
 
 # The variables survive if the code gives way within three seconds.
 interrupt() {
-  has_kernel && [ ! -e "$folder/result" ] || return 0
+  [ ! -e "$folder/result" ] && is_kernel || return 0
+  true >"$folder/interrupted"
   kill -INT "-$pid" || kill -INT "$pid"
   naps=0
   while [ ! -e "$folder/result" ] && is_alive "$pid"; do
-    [ "$((naps += 1))" -lt 60 ] || kill -9 "-$pid" "$pid"
+    [ "$((naps += 1))" -lt 60 ] || kill_kernel
     sleep 0.05
   done
 } 2>/dev/null
 
 cancel() {
-  read -r caller 2>/dev/null <"$folder/busy" && [ "$caller" = "$token" ] && interrupt
+  choose_folder is_ours || return 0
+  read -r caller 2>/dev/null <"$folder/busy" && [ "$caller" = "$token" ] && has_kernel && interrupt
 }
 
-excerpt() {
+# Ends the kernels of each name in $names, whatever their interpreters, and what they have started.
+reset_code() {
+  for name in $names; do
+    for base in "${TMPDIR:-/tmp}" /tmp /var/tmp /dev/shm; do
+      for folder in "$base/.sandplug-code.$name"*; do
+        is_ours "$folder" || continue
+        ! has_kernel || kill_kernel # Frees the lock of a call that hangs.
+        path=$folder/
+        lock code "$folder"
+        ! has_kernel || kill_kernel
+        true >"$folder/pid"
+        rm -f "$held"
+      done
+    done
+  done
+}
+
+# Waits until all that was written so far is in the files. The client takes the marks out again.
+drain_pipes() {
+  [ -p "$folder/out.pipe" ] && [ -p "$folder/err.pipe" ] || return 0
+  printf '<sandplug-drained %s>' "$token" >&5
+  printf '<sandplug-drained %s>' "$token" >&6
+  naps=0
+  for part in out err; do
+    until grep -qF "drained $token>" "$folder/$part" 2>/dev/null; do
+      [ "$((naps += 1))" -lt 300 ] || { printf 'undrained ' && return; }
+      sleep 0.01
+    done
+  done
+}
+
+# Goes on from where the last call stopped, so that what was printed in between is not lost.
+send_stream() {
+  next_field
   [ -s "$1" ] || return 0
-  size=$(wc -c <"$1")
-  if [ "$size" -le "$((half * 2))" ]; then
-    head -c "$size" "$1"
+  { read -r seen <"$1.seen"; } 2>/dev/null || seen=0
+  excerpt "$1" "${seen:-0}"
+  if [ "$size" -gt "$half" ]; then true >"$1" && size=0; fi
+  echo "$size" >"$1.seen"
+}
+
+# Prints the file $1 from the offset $2, and sets $size.
+excerpt() {
+  size=$(($(wc -c <"$1")))
+  [ "$2" -le "$size" ] || set -- "$1" 0
+  if [ "$((size - $2))" -le "$((half * 2))" ]; then
+    tail -c "+$(($2 + 1))" "$1" | head -c "$((size - $2))"
   else
-    head -c "$half" "$1"
-    printf '\n[... %s bytes omitted ...]\n' "$((size - half * 2))"
+    tail -c "+$(($2 + 1))" "$1" | head -c "$half"
+    printf '\n[... %s bytes omitted ...]\n' "$((size - $2 - half * 2))"
     tail -c "$half" "$1"
   fi
-}
+} 2>/dev/null
 
 list_files() {
   find . -xdev \( -name '.?*' -o -name __pycache__ -o -name node_modules -o -name '*

@@ -6,8 +6,8 @@ import contextlib
 
 import pytest
 
-from ... import ConfigError, Sandbox, Skill, UnsupportedError, open_sandbox
-from .rules import Rules, first_program, native_languages, on_each_loop, plant, sh
+from ... import ConfigError, Output, Sandbox, Skill, UnsupportedError, open_sandbox
+from .rules import Rules, first_program, native_languages, on_each_loop, plant, quoted, sh
 from .subject import Subject
 
 
@@ -113,6 +113,66 @@ class CodeRules(Rules, area="code"):
         assert "RangeError" in (thrown.error or "")
         result = js.run_code("console.log(kept * 7)", language="javascript")
         assert (result.stdout, result.error) == ("42\n", None)
+
+    def test_a_final_expression_is_the_value_and_is_not_printed(self, py: Sandbox) -> None:
+        result = py.run_code("print('first')\n'é' * 2  # twice")
+        assert (result.stdout, result.value, result.outputs) == ("first\n", "'éé'", ())
+        assert [py.run_code(code).value for code in ("n = 1", "None", "n;")] == [None] * 3
+
+    def test_display_and_the_final_value_give_outputs(self, py: Sandbox) -> None:
+        picture = "class Picture:\n    def _repr_png_(self): return bytes(range(256))\n"
+        table = "class Table:\n    def _repr_html_(self): return '<p>é'\n"
+        result = py.run_code(f"{picture}{table}display(Picture(), [1])\nTable()")
+        assert (result.error, result.stdout) == (None, "")
+        assert result.outputs == (
+            Output("image/png", bytes(range(256))),
+            Output("text/plain", b"[1]"),
+            Output("text/html", "<p>é".encode()),
+        )
+        assert py.run_code("Table").outputs == ()
+
+    def test_a_reset_forgets_the_variables(self, py: Sandbox) -> None:
+        """If you implement SupportsCode, implement SupportsCodeReset too."""
+        py.run_code("forgotten = 1")
+        py.reset_code()
+        result = py.run_code("'forgotten' in globals()")
+        assert (result.value, result.state_lost) == ("False", False)
+
+    def test_an_edited_module_is_stale_until_a_reset(self, py: Sandbox) -> None:
+        code = "import edited; edited.n"
+        assert py.run_code(code, files={"edited.py": "n = 1"}).stale_modules == ()
+        result = py.run_code(code, files={"edited.py": "n = 22"})
+        assert (result.value, result.stale_modules) == ("1", ("edited",))
+        py.reset_code()
+        result = py.run_code(code)
+        assert (result.value, result.stale_modules) == ("22", ())
+
+    def test_each_interpreter_has_its_own_variables(self, subject: Subject, py: Sandbox) -> None:
+        subject.needs("shell")
+        program = first_program(py, "python3", "python")
+        plant(py, {"my bin/py": f'#!/bin/sh\nexec {program} "$@"\n'}, "chmod +x 'my bin/py'")
+        py.run_code("whose = 'default'")
+        py.run_code("whose = 'mine'", interpreter="my bin/py")
+        assert py.run_code("whose", interpreter=f"{py.workdir}/my bin/py").value == "'mine'"
+        assert py.run_code("whose").value == "'default'"
+        with pytest.raises(UnsupportedError, match="absent/python"):
+            py.run_code("", interpreter="absent/python")
+
+    def test_a_timeout_in_os_system_stops_the_next_line(self, py: Sandbox) -> None:
+        py.run_code("import os; went_on = False")
+        with self.promptly():
+            result = py.run_code(f"os.system({self.long_sleep!r})\nwent_on = True", timeout=1)
+        assert result.timed_out
+        assert result.state_lost or py.run_code("went_on").value == "False"
+
+    def test_code_sees_a_working_folder_that_was_made_anew(
+        self, subject: Subject, py: Sandbox
+    ) -> None:
+        subject.needs("shell")
+        py.run_code("pass")
+        folder = quoted(py.workdir)
+        sh(py, f"cd / && rm -rf {folder} && mkdir {folder} && printf new >{folder}/fresh")
+        assert py.run_code("open('fresh').read()").value == "'new'"
 
     def test_an_unknown_language_is_unsupported(self, notebook: Sandbox) -> None:
         with pytest.raises(UnsupportedError, match="cobol"):
