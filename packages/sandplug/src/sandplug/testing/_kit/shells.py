@@ -38,7 +38,8 @@ class ShellRules(Rules, area="shells"):
         assert shell.execute(f"mkdir 'a b'; cd 'a b'; export {odd}; B=1; unset HOME").output == ""
         with FaultySandbox(sb) as other:
             other.lose_replies()
-            seen = _shell(other).execute('pwd; printenv A B; echo "$B ${HOME-unset}"').output
+            show = '''pwd; sh -c 'printf "%s\\n" "$A$B"'; echo "$B ${HOME-unset}"'''
+            seen = _shell(other).execute(show).output
         assert seen == f"{sb.workdir}/a b\nit's\n$(two) \\ lines é\n1 unset\n"
 
     def test_shells_are_apart_and_can_be_reset(self, sb: Sandbox) -> None:
