@@ -40,6 +40,7 @@ from ._provider.forking import PerProcess
 from ._provider.headers import HeaderOptions
 from ._provider.options import Options, split_hosts
 from ._provider.pumping import PumpedStream, StreamLease
+from ._provider.text_streams import TextStream
 from ._provider.translation import error_for_status, explaining, translating
 from ._provider.transport import first_secret, read_up_to
 from ._provider.values import AnyCase, CommaSeparated, Duration, Size, Switch
@@ -87,6 +88,7 @@ __all__ = [
     "SupportsStreams",
     "SupportsTransfer",
     "Switch",
+    "TextStream",
     "error_for_status",
     "explaining",
     "first_secret",
