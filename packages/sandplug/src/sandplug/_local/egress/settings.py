@@ -1,0 +1,125 @@
+"""Turns the options and the caller's environment into what the gateway and the sandbox get."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib.util
+import os
+import re
+from typing import Any
+from urllib.parse import urlsplit
+
+from ..._errors import ConfigError, UnsupportedError
+from ..._provider.options import Options
+
+_BUNDLE, _APT_SETTINGS = "sandplug-ca.pem", "sandplug-apt.conf"
+# Few programs share a variable for this.
+_BUNDLE_VARIABLES = (
+    *("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "PIP_CERT"),
+    *("GIT_SSL_CAINFO", "AWS_CA_BUNDLE", "CARGO_HTTP_CAINFO", "DENO_CERT", "NIX_SSL_CERT_FILE"),
+)
+_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----")
+
+
+def network_of(options: Options) -> bool | tuple[str, ...]:
+    """The `network` option, with HTTPS to the hosts of `hidden_env` added."""
+    if not options.hidden_env or options.network is True:
+        return options.network or False
+    if options.network is False and "network" in options.model_fields_set:
+        raise ConfigError("hidden_env is of no use with network=off. Leave network out.")
+    named = [host for hosts in options.hidden_env.values() for host in hosts]
+    implied = [host if ":" in host else f"{host}:443" for host in named]
+    return tuple(dict.fromkeys([*(options.network or ()), *implied]))
+
+
+def plan_for(options: Options) -> dict[str, Any]:
+    """What the gateway is told first. It holds the hidden values."""
+    from .gateway.rules import Rules
+
+    network = network_of(options)
+    try:
+        Rules(network)
+        for hosts in options.hidden_env.values():
+            Rules(hosts)
+    except ValueError as error:
+        raise ConfigError(f"network: {error}.") from None
+    if options.hidden_env and not importlib.util.find_spec("cryptography"):
+        raise UnsupportedError("For hidden_env: pip install 'sandplug[hidden-env]'")
+    hidden = [
+        (_stand_in(name), value.get_secret_value(), options.hidden_env[name])
+        for name, value in options.hidden_values().items()
+    ]
+    return {"network": network, "hidden": hidden, "proxies": _proxies()}
+
+
+def variables(options: Options) -> dict[str, str]:
+    if not options.hidden_env:
+        return {}
+    trust = dict.fromkeys(_BUNDLE_VARIABLES, f"/etc/{_BUNDLE}")
+    stand_ins = {name: _stand_in(name) for name in options.hidden_env}
+    return trust | {"APT_CONFIG": f"/etc/{_APT_SETTINGS}"} | stand_ins
+
+
+def etc_files(authority: str | None) -> dict[str, bytes]:
+    from .gateway.rules import GATEWAY_ADDRESS
+
+    files = {"resolv.conf": f"nameserver {GATEWAY_ADDRESS}\n".encode()}
+    if authority:
+        files[_BUNDLE] = b"\n".join([authority.strip().encode(), *_roots(), b""])
+        files[_APT_SETTINGS] = f'Acquire::https::CAInfo "/etc/{_BUNDLE}";\n'.encode()
+    return files
+
+
+def trust_variables() -> dict[str, str]:
+    """With an absolute path, as the gateway starts in another folder."""
+    path = os.environ.get("SSL_CERT_FILE")
+    return {"SSL_CERT_FILE": os.path.abspath(path)} if path else {}
+
+
+def _stand_in(name: str) -> str:
+    """The same in every sandbox, so that a file which holds it still works in a fork."""
+    return f"hidden-{name.lower()}-{hashlib.sha256(name.encode()).hexdigest()[:16]}"
+
+
+def _roots() -> list[bytes]:
+    """Those that the caller trusts. Only certificates are taken: such a file may hold a key too."""
+    import ssl
+
+    import certifi
+
+    system = ssl.get_default_verify_paths().openssl_cafile
+    paths = [system if os.path.isfile(system) else certifi.where(), *trust_variables().values()]
+    roots = []
+    for path in paths:
+        try:
+            with open(path, "rb") as file:
+                roots += _CERTIFICATE.findall(file.read())
+        except OSError as error:
+            raise ConfigError(
+                f"Cannot read the certificates in {path}: {error.strerror}. Check SSL_CERT_FILE."
+            ) from error
+    return list(dict.fromkeys(roots))
+
+
+def _proxies() -> dict[str, str]:
+    """The caller's proxies for `http`, `https` and `all`, and under `no` the exceptions."""
+    found = {}
+    for kind in ("http", "https", "all", "no"):
+        name = f"{kind}_proxy" if f"{kind}_proxy" in os.environ else f"{kind.upper()}_PROXY"
+        if value := os.environ.get(name, "").strip():
+            found[kind] = value if kind == "no" else _proxy_url(name, value)
+    return found
+
+
+def _proxy_url(name: str, value: str) -> str:
+    url = value if "://" in value else f"http://{value}"
+    try:
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            return url
+    except ValueError:
+        pass
+    # The value may hold a password.
+    raise ConfigError(
+        f"${name} is not an http:// or https:// proxy, and a list of hosts can use no other kind."
+    )
