@@ -81,7 +81,11 @@ class Rules:
         if self.is_open or any(each.matches(host, port) for each in exact):
             return True
         # Whoever controls one of a wildcard's names chooses its address.
-        is_listed = any(address in each or _embedded(address) in each for each in self.ranges)
+        is_listed = any(
+            each.port in (None, port) and each.matches(str(form))
+            for each in self.entries
+            for form in (address, _embedded(address))
+        )
         return is_listed or (_is_public(address) and not is_own)
 
     def reachable_ranges(self) -> list[IPv4Network]:
