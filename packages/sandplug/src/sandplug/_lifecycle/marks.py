@@ -3,6 +3,8 @@
 sp1-<nonce>-o-<machine>-<pid>-<start>    owned by a process
 sp1-<nonce>-k                            kept
 sp1-<nonce>-s-<digest>                   bound to a session key
+
+The last 6 digits of a bound sandbox's nonce are its namespace's tag.
 """
 
 from __future__ import annotations
@@ -23,15 +25,19 @@ _OWNED = re.compile(r"sp1-[0-9a-f]+-o-([0-9a-f]+)-(\d{1,9})-([0-9a-f]+)")
 _BOUND = re.compile(r"sp1-[0-9a-f]+-s-([0-9a-f]+)")
 
 
-def new_launch(labels: Mapping[str, str], *, keep: bool, session: str | None = None) -> Launch:
-    """`session` is the digest of a session key: at most 40 hex digits."""
+def new_launch(
+    labels: Mapping[str, str], *, keep: bool, session: str | None = None, namespace: str = ""
+) -> Launch:
+    """`session` is the digest of a key in that namespace: at most 40 hex digits."""
+    nonce = os.urandom(8).hex()
     if session:
         holder, labels = f"s-{session}", {**labels, SESSION_LABEL: session}
+        nonce = nonce[:10] + namespace_tag(namespace)
     elif keep:
         holder = "k"
     else:
         holder = f"o-{_machine()}-{os.getpid()}-{_start_time(os.getpid()) or 0:x}"
-    mark = f"sp1-{os.urandom(8).hex()}-{holder}"
+    mark = f"sp1-{nonce}-{holder}"
     labels = {**labels, **OURS, MARK_LABEL: mark}
     return Launch(mark=mark, labels=labels, keep=keep or bool(session))
 
@@ -40,6 +46,15 @@ def session_digest(namespace: str, key: Sequence[str]) -> str:
     """Each part follows its length, so no two keys read the same, whatever they hold."""
     parts = [part.encode("utf-8", "surrogatepass") for part in (namespace, *key)]
     return hashlib.sha256(b"".join(b"%d:%b" % (len(part), part) for part in parts)).hexdigest()[:40]
+
+
+def namespace_tag(namespace: str) -> str:
+    return session_digest(namespace, ())[:6]
+
+
+def is_in_namespace(mark: str | None, namespace: str) -> bool:
+    """Told from the mark, since some services have no labels."""
+    return bool(mark and session_of(mark)) and f"{namespace_tag(namespace)}-s-" in str(mark)
 
 
 def is_ours(mark: str | None) -> bool:

@@ -8,12 +8,15 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import sys
 import threading
+import time
 
 from .. import _folders
 from .._errors import ConfigError
 
+_FLAGS = os.O_RDWR | os.O_CREAT | os.O_APPEND
 _held: set[KeyLock] = set()
 # Keeps a fork from falling between the opening of a descriptor and its entry in `_held`.
 _guard = threading.RLock()
@@ -21,17 +24,18 @@ _guard = threading.RLock()
 
 class KeyLock:
     def __init__(self, name: str) -> None:
-        self._name = name
+        self.name = name
         self._path = ""
         self._descriptor: int | None = None
+        self._keeps_file = False
 
     def acquire(self) -> bool:
         """Never waits."""
-        self._path = os.path.join(_folder(), self._name)
+        self._path = os.path.join(_folder(), self.name)
         with _guard:
             while True:
                 try:
-                    self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
+                    self._descriptor = os.open(self._path, _FLAGS, 0o600)
                     _held.add(self)
                     if not _try_lock(self._descriptor):
                         self._drop()
@@ -44,10 +48,30 @@ class KeyLock:
                     raise
                 self._drop()
 
+    def sign(self, client: str) -> list[str]:
+        """Add our client's name to the file, and return those that earlier holders left there.
+
+        Those have lost the lock without releasing their lease, so it need not be waited out.
+        """
+        assert self._descriptor is not None
+        os.lseek(self._descriptor, max(os.fstat(self._descriptor).st_size - 170, 0), os.SEEK_SET)
+        earlier = re.findall(r"\b[0-9a-f]{16}\b", os.read(self._descriptor, 170).decode("latin-1"))
+        with contextlib.suppress(OSError):  # On a full disk, the lease only has to run out.
+            os.write(self._descriptor, f"{client}\n".encode())
+        return earlier
+
+    def keep_signatures(self) -> None:
+        """Leave the file for the next holder, as if this one had died."""
+        self._keeps_file = True
+
     def release(self) -> None:
         """Does nothing unless this process holds the lock."""
         with _guard:
             if self._descriptor is None:
+                return
+            if self._keeps_file:
+                self._keeps_file = False
+                self._drop()
                 return
             if sys.platform == "win32":
                 self._drop()  # Windows removes only a file that nobody has open.
@@ -64,13 +88,50 @@ class KeyLock:
             os.close(descriptor)
 
 
+class Ticket:
+    """A place in a queue, in the order of arrival. It is a lock, so it goes with its holder."""
+
+    def __init__(self, queue: str, note: str = "") -> None:
+        self.note = note
+        self._prefix = f"{queue}+"
+        while True:  # Another may be trying the new file, to see whether it was abandoned.
+            self._name = f"{self._prefix}{time.time_ns():020}.{os.urandom(4).hex()}+{note}"
+            self._lock = KeyLock(self._name)
+            if self._lock.acquire():
+                break
+
+    def ahead(self) -> list[str]:
+        """The notes of those who came earlier and are still there."""
+        earlier = [name for name in os.listdir(_folder()) if self._prefix < name < self._name]
+        return [name.rpartition("+")[2] for name in earlier if not _remove_if_free(name)]
+
+    def close(self) -> None:
+        self._lock.release()
+
+
+def is_held(name: str) -> bool:
+    """Whether a process of this user on this machine holds the lock."""
+    if not os.path.exists(os.path.join(_folder(), name)):
+        return False
+    lock = KeyLock(name)
+    lock.keep_signatures()
+    is_free = lock.acquire()
+    lock.release()
+    return not is_free
+
+
 def sweep() -> None:
     """Remove the files of holders that died."""
     with contextlib.suppress(ConfigError, OSError):
         for name in os.listdir(_folder()):
-            lock = KeyLock(name)
-            if lock.acquire():
-                lock.release()
+            _remove_if_free(name)
+
+
+def _remove_if_free(name: str) -> bool:
+    lock = KeyLock(name)
+    is_free = lock.acquire()
+    lock.release()
+    return is_free
 
 
 def _try_lock(descriptor: int) -> bool:

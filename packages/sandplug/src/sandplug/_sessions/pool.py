@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import functools
 import logging
 import os
 import threading
@@ -13,14 +14,16 @@ from typing import Any
 from .._closing import Closing
 from .._concurrency.drivers import ASYNC, BLOCKING, Driver, drive
 from .._config.spec import Target
-from .._errors import ConfigError, SandboxError, SandboxGoneError
+from .._errors import ConfigError, QuotaExceededError, SandboxError, SandboxGoneError
 from .._lifecycle import ownership
 from .._lifecycle.opening import open_target, renew, resolve_template
 from .._ops import arguments
 from .._ops.arguments import StrPath
 from .._ops.commands.setup import SetupScript
 from .._sandbox import Sandbox, SandboxContext
+from .._telemetry import Subject, about
 from .._wire.envelope import Call
+from .waiting import Patience
 
 logger = logging.getLogger("sandplug.pool")
 
@@ -57,6 +60,7 @@ class SandboxPool(Closing):
         spec: As for `create_sandbox`, without an id.
         size: How many to keep warm. It does not limit how many are in use.
         setup_script_path: Runs in each sandbox before it counts as warm.
+        max_sandboxes: The most that are alive at once: starting, warm and in use together.
         **options: These override the spec's.
     """
 
@@ -66,9 +70,13 @@ class SandboxPool(Closing):
         size: int,
         *,
         setup_script_path: StrPath | None = None,
+        max_sandboxes: int | None = None,
         **options: Any,
     ) -> None:
         self._size = arguments.count(size, "size", least=1)
+        self._most = max_sandboxes
+        if max_sandboxes is not None:
+            arguments.count(max_sandboxes, "max_sandboxes", least=self._size)
         self._provider = resolve_template(spec, options, "A pool")
         self._setup = None if setup_script_path is None else SetupScript.load(setup_script_path)
         self._closed = False
@@ -81,14 +89,23 @@ class SandboxPool(Closing):
             raise
 
     def __repr__(self) -> str:
-        return f"<SandboxPool {self._provider.name} size={self._size}{' closed' * self._closed}>"
+        closed = " closed" if self._closed else ""
+        return f"<SandboxPool {self._provider.name} size={self._size}{closed}>"
 
-    def acquire(self) -> SandboxContext:
+    def acquire(self, *, wait: float | str = 0) -> SandboxContext:
         """An unused, living sandbox for a `with` or `async with` block, which destroys it.
 
         If none is warm, this waits for the next, and raises what its creation or setup raises.
+
+        Args:
+            wait: How long to queue while `max_sandboxes` are in use.
+
+        Raises:
+            QuotaExceededError: That many are still in use.
         """
-        return SandboxContext(self._acquire)
+        user = object()
+        opener = functools.partial(self._acquire, user, arguments.seconds(wait, "wait"))
+        return SandboxContext(opener, release=functools.partial(self._leave, user))
 
     def close(self) -> None:
         """Destroy the sandboxes that were not handed out. Safe to repeat."""
@@ -102,11 +119,13 @@ class SandboxPool(Closing):
         self._lock = threading.RLock()
         self._unclaimed: list[_Slot] = []
         self._tended: set[_Slot] = set()
+        self._queue: list[object] = []  # Those who want a sandbox and have no slot yet.
+        self._users: set[object] = set()  # Those who were handed one.
 
-    async def _acquire(self, driver: Driver) -> Sandbox:
-        deaths = 0
+    async def _acquire(self, user: object, wait: float, driver: Driver) -> Sandbox:
+        deaths, patience = 0, Patience(driver, wait)
         while True:
-            slot = self._claim()
+            slot = await self._claim_in_turn(user, driver, patience)
             try:
                 self._refill()
                 if not slot.settled.is_set():
@@ -120,7 +139,7 @@ class SandboxPool(Closing):
                     raise slot.error
                 assert slot.sandbox
                 if await self._lives(slot.sandbox, driver):
-                    return self._hand_out(slot)
+                    return self._hand_out(slot, user)
             except BaseException:
                 slot.drop()
                 raise
@@ -129,17 +148,52 @@ class SandboxPool(Closing):
             if deaths > self._size + 2:
                 raise SandboxGoneError("Each sandbox of this pool dies before use. Check its ttl.")
 
-    def _claim(self) -> _Slot:
+    async def _claim_in_turn(self, user: object, driver: Driver, patience: Patience) -> _Slot:
+        while not (slot := self._claim(user)):
+            if self._has_room_soon(user):
+                await driver.sleep(0.01)
+            elif not await patience.pause(0.1):
+                raise QuotaExceededError(
+                    f"The pool's max_sandboxes of {self._most} are all in use. "
+                    "Try again when one has ended, or pass wait=."
+                )
+        return slot
+
+    def _claim(self, user: object) -> _Slot | None:
         """A warm slot, or else the one that has been on its way the longest."""
         with self._lock:
             self._check_open()
             # A failure from before this call may have passed.
             self._unclaimed = [slot for slot in self._unclaimed if not slot.error]
+            if user not in self._queue:
+                self._queue.append(user)
+            if self._queue[0] is not user or not (self._unclaimed or self._has_room()):
+                return None
+            self._queue.remove(user)
             if not self._unclaimed:
                 return self._start()
             slot = min(self._unclaimed, key=lambda slot: not slot.settled.is_set())
             self._unclaimed.remove(slot)
             return slot
+
+    def _has_room(self) -> bool:
+        return self._most is None or len(self._tended) + len(self._users) < self._most
+
+    def _has_room_soon(self, user: object) -> bool:
+        """Whether only those ahead in the queue, or sandboxes on their way out, are in the way."""
+        with self._lock:
+            spare = [slot for slot in self._tended if slot.dropped or slot.error]
+            claimed = self._tended.difference(self._unclaimed, spare)
+            taken = len(self._users) + len(claimed) + self._queue.index(user)
+            return self._most is None or taken < self._most
+
+    def _leave(self, user: object) -> None:
+        with self._lock:
+            if user in self._queue:
+                self._queue.remove(user)
+            if user in self._users:
+                self._users.remove(user)
+                self._refill()
 
     def _unclaim(self, slot: _Slot) -> None:
         with self._lock:
@@ -147,10 +201,11 @@ class SandboxPool(Closing):
             if len(self._unclaimed) > self._size:
                 self._unclaimed.pop().drop()
 
-    def _hand_out(self, slot: _Slot) -> Sandbox:
+    def _hand_out(self, slot: _Slot, user: object) -> Sandbox:
         with self._lock:
             self._check_open()
             self._tended.discard(slot)
+            self._users.add(user)
             slot.released.set()
         assert slot.sandbox
         return slot.sandbox
@@ -166,13 +221,16 @@ class SandboxPool(Closing):
                 provider = ownership.sibling(self._provider)
                 await driver.offload(lambda: ownership.attach(provider, sandbox.id).close())
         except SandboxError as error:
-            logger.info("Dropping sandbox %s from its pool: %s", sandbox.id, type(error).__name__)
+            with about(sandbox._subject):
+                logger.info(
+                    "Dropping sandbox %s from its pool: %s", sandbox.id, type(error).__name__
+                )
             return False
         return True
 
     def _refill(self) -> None:
         with self._lock:
-            while not self._closed and len(self._unclaimed) < self._size:
+            while not self._closed and len(self._unclaimed) < self._size and self._has_room():
                 self._unclaimed.append(self._start())
 
     def _start(self) -> _Slot:
@@ -192,12 +250,15 @@ class SandboxPool(Closing):
         except Exception as error:
             slot.error = error
             if not slot.dropped:
-                logger.warning("A pool could not warm a sandbox: %s", type(error).__name__)
+                with about(Subject(self._provider.name, None, self._provider.options.labels)):
+                    logger.warning("A pool could not warm a sandbox: %s", type(error).__name__)
         finally:
             if slot.dropped or slot.error:
                 _destroy([slot])
             with self._lock:
                 self._tended.discard(slot)
+                if slot.dropped and not slot.error:
+                    self._refill()  # The cap may have held its replacement back.
             slot.settled.set()
             slot.ended.set()
 
@@ -245,7 +306,8 @@ def _destroy(slots: Iterable[_Slot]) -> None:
             try:
                 slot.sandbox._destroy()
             except Exception as error:
-                logger.warning("Sandbox %s is left to its ttl: %s", slot.sandbox.id, error)
+                with about(slot.sandbox._subject):
+                    logger.warning("Sandbox %s is left to its ttl: %s", slot.sandbox.id, error)
 
 
 @atexit.register
