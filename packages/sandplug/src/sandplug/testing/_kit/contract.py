@@ -18,7 +18,9 @@ from .options import OptionRules, PrivacyRules
 from .processes import ProcessRules, TimeoutRules
 from .search import SearchRules
 from .service import AssumptionRules, ServiceRules
+from .shells import ShellRules, UserRules
 from .storage import StorageRules
+from .terminals import InputRules
 from .transfer import TransferRules
 from .transport import LossRules, TransportRules
 
@@ -45,6 +47,9 @@ class ProviderContract(
     EditRules,
     ReadingRules,
     FileRules,
+    UserRules,
+    ShellRules,
+    InputRules,
     ProcessRules,
     TimeoutRules,
     OutputRules,

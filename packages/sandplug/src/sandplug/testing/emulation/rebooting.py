@@ -22,6 +22,7 @@ def reboot(machines: Machines, machine: Machine) -> Machine:
             env=machine.env,
             workdir=machine.sandbox.workdir,
             snapshot=saved,
+            **machine.surroundings,
         )
     finally:
         snapshots.delete(saved)
