@@ -27,6 +27,7 @@ plugins:
             docstring_options: { warnings: false }
 nav:
   - index.md
+  - migrating.md
   - Guide: [config.md, commands.md, files.md, lifecycle.md, sessions.md, cli.md, security.md]
   - Providers:
       - providers/index.md

@@ -4,26 +4,27 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from sandplug._config.catalogue import describe
+from sandplug._config.catalogue import ABILITIES, describe
 from sandplug.provider import Options
 
 PAGE = Path(__file__).parent / "providers" / "index.md"
 START = "<!-- Written by docs/provider_table.py, from here to the end. -->\n"
 
-_EMULATED = "Real SDK against our emulator"
-# How each is verified. tests/everywhere runs one program on each of them in just this way.
-PROVIDERS = {
+_PACKAGES = sorted(PAGE.parents[2].glob("packages/sandplug-*/pyproject.toml"))
+_NOT_SDK_AND_EMULATOR = {
     "local": "Real engine: Linux namespaces",
     "host": "Real engine: plain processes",
     "docker": "Real engine: Podman",
+    "kubernetes": "Real engine: a cluster of one node",
     "agentkit": "Our own HTTP client against our emulator",
-    "daytona": _EMULATED,
-    "langsmith": _EMULATED,
-    "modal": _EMULATED,
-    "runloop": _EMULATED,
-    "vertex": _EMULATED,
 }
-_ABILITIES = ("isolated", "attach", "allow_list", "snapshot", "endpoint", "extend", "pause")
+_NAMES = {"local", "host", *(path.parent.name.removeprefix("sandplug-") for path in _PACKAGES)}
+# How each is verified.
+PROVIDERS = {
+    name: _NOT_SDK_AND_EMULATOR.get(name, "Real SDK against our emulator")
+    for name in [*_NOT_SDK_AND_EMULATOR, *sorted(_NAMES)]
+    if name in _NAMES
+}
 _EVERYWHERE = ("workdir", "env", "timeout")
 
 
@@ -38,39 +39,39 @@ def _sections(providers: list[dict[str, Any]]) -> Iterator[str]:
         ["Provider", "What it is", "Verified with"],
         ([_link(each["name"]), each["summary"], PROVIDERS[each["name"]]] for each in providers),
     )
+    columns = [_support(each) for each in providers]
     yield _section(
-        "Capabilities",
-        ["Provider", *map(_code, ("expiry", *_ABILITIES))],
-        (
-            [_code(each["name"]), each["expiry"] or "", *_ticks(_ABILITIES, each["abilities"])]
-            for each in providers
-        ),
-    )
-    common = [name for name in Options.model_fields if name not in _EVERYWHERE]
-    names = {each["name"]: [option["name"] for option in each["options"]] for each in providers}
-    yield _section(
-        "Common options",
-        ["Provider", *map(_code, common)],
-        ([_code(name), *_ticks(common, options)] for name, options in names.items()),
+        "What each supports",
+        ["", *(_code(each["name"]) for each in providers)],
+        ([feature, *(column[feature] for column in columns)] for feature in columns[0]),
     )
     yield _section(
         "Further options",
         ["Provider", "Options"],
-        (
-            [_link(name), ", ".join(_code(o) for o in options if o not in Options.model_fields)]
-            for name, options in names.items()
-        ),
+        ([_link(each["name"]), ", ".join(map(_code, _own_options(each)))] for each in providers),
     )
+
+
+def _support(provider: dict[str, Any]) -> dict[str, str]:
+    """One column: the capabilities, then the common options."""
+    options = {option["name"] for option in provider["options"]}
+    has = {_code(name): name in provider["abilities"] for name in ABILITIES}
+    has |= {
+        f"`{name}=`": name in options for name in Options.model_fields if name not in _EVERYWHERE
+    }
+    return {"`expiry`": provider["expiry"] or ""} | {key: "yes" if has[key] else "" for key in has}
+
+
+def _own_options(provider: dict[str, Any]) -> list[str]:
+    return [
+        each["name"] for each in provider["options"] if each["name"] not in Options.model_fields
+    ]
 
 
 def _section(title: str, header: list[str], rows: Iterable[list[str]]) -> str:
     lines = [" | ".join(cell.replace("|", r"\|") for cell in row) for row in (header, *rows)]
     lines.insert(1, " | ".join(["---"] * len(header)))
     return f"\n## {title}\n\n" + "".join(f"| {line} |\n" for line in lines)
-
-
-def _ticks(names: Iterable[str], present: list[str]) -> list[str]:
-    return ["yes" if name in present else "" for name in names]
 
 
 def _link(name: str) -> str:

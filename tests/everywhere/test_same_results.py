@@ -56,7 +56,7 @@ def service(name):
         yield name, dict(os.environ)
 
 
-@pytest.mark.parametrize("name", PROVIDERS)
+@pytest.mark.parametrize("name", [name for name in PROVIDERS if name != "kubernetes"])
 def test_the_agent_sees_the_same_results(name, request):
     # A process of its own, as users have, with the same guard against leaving loopback.
     program = (

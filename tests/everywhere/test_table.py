@@ -13,12 +13,6 @@ def test_an_edited_table_is_put_right():
     assert edited != page == provider_table.refreshed(edited)
 
 
-def test_every_package_is_in_the_table(request):
-    packages = request.config.rootpath.glob("packages/sandplug-*/pyproject.toml")
-    names = {path.parent.name.removeprefix("sandplug-") for path in packages}
-    assert set(provider_table.PROVIDERS) == {"local", "host", *names}
-
-
 def test_only_providers_without_an_emulator_claim_a_real_engine():
     for name, verified in provider_table.PROVIDERS.items():
         assert verified.startswith("Real engine") == (load_provider(name).emulator is None), name
