@@ -10,6 +10,7 @@ import time
 import pytest
 
 from sandplug import OutcomeUnknownError, ProviderError, Sandbox
+from sandplug._wire import client
 from tests.support.backends import Shell, reply
 
 
@@ -140,6 +141,26 @@ def test_a_transport_that_never_answers_gives_a_typed_error(stdin, error):
             Sandbox.wrap(Silent()).execute("true", timeout=0.1, stdin=bytes(stdin))
     finally:
         released.set()
+
+
+@pytest.mark.parametrize("reached", [False, True])
+def test_a_command_waits_out_an_outage_for_as_long_as_its_timeout(tmp_path, monkeypatch, reached):
+    monkeypatch.setattr(client, "_PAUSES", (0, 0.01))
+    monkeypatch.setattr(client, "_OUTAGE_SECONDS", 0)
+
+    class Down(Shell):
+        failures = 50
+
+        def execute(self, command):
+            if reached and not self.calls:
+                super().execute(command)
+            self.failures -= 1
+            if self.failures > 0:
+                raise ConnectionRefusedError
+            return super().execute(command)
+
+    result = Sandbox.wrap(Down(tmp_path)).execute("echo ran >>log; cat log", timeout=600)
+    assert result.output == "ran\n"
 
 
 def test_any_other_error_of_the_backend_is_chained_and_not_repeated():

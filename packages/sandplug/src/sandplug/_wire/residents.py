@@ -19,6 +19,7 @@ logger = logging.getLogger("sandplug.wire")
 MOST_RESIDENTS = 8  # Further calls at the same time go through `Connection.run`.
 IDLE_SECONDS = 15.0  # An open stream may count as use, and hold off a service's idle expiry.
 _PAUSE_SECONDS = 1.0
+_SILENCE_SECONDS = 3.0
 _MOST_REPLY_BYTES = 16 * 2**20
 # In a session of its own, it ends with its input and not with a signal to the stream's process.
 _ARGV = ("/bin/sh", "-c", "! command -v setsid >/dev/null || set setsid; $1 /bin/sh -s; exit", "sh")
@@ -32,6 +33,7 @@ class Resident:
     def __init__(self, stream: Stream) -> None:
         self.idle_since = 0.0
         self.has_served = False
+        self.is_in_step = True
         self._stream = stream
         self._unsent = _FIRST_LINES
         self._defined: dict[str, str] = {}
@@ -68,7 +70,16 @@ class Resident:
         ending, size = f"{token}.\n".encode(), 0
         last = chunks[0][-len(ending) :]
         while last != ending:
-            chunk = self._stream.read(max(began + timeout - time.monotonic(), 0))
+            left = began + timeout - time.monotonic()
+            try:
+                chunk = self._stream.read(max(min(left, _SILENCE_SECONDS), 0))
+            except TimeoutError:
+                if left <= _SILENCE_SECONDS:
+                    raise
+                # A command may have taken the reply from the pipe. If so, this ends the wait.
+                self.is_in_step = False
+                self._stream.write(f"echo {token}.\n".encode())
+                continue
             if not chunk:
                 raise ConnectionError("the stream ended in the middle of a reply")
             if (size := size + len(chunk)) > _MOST_REPLY_BYTES:
@@ -130,7 +141,7 @@ class ResidentPool:
     def give_back(self, resident: Resident) -> None:
         resident.idle_since = time.monotonic()
         with self._lock:
-            if not self._closed.is_set():
+            if resident.is_in_step and not self._closed.is_set():
                 self._idle.append(resident)
                 if not self._is_watched:
                     self._is_watched = True

@@ -1,4 +1,6 @@
 # Readies a sandbox for the option "user".
+. ./once.sh
+. ./paged.sh
 . ./users.sh
 
 # Prints "same", "other", or why there is no such user.
