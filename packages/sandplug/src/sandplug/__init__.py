@@ -24,6 +24,7 @@ from ._results import (
     CodeResult,
     Endpoint,
     ExecuteResponse,
+    FileChange,
     FileInfo,
     GrepMatch,
     Listing,
@@ -56,6 +57,7 @@ _HOMES = {
     "._sandbox": ("Sandbox", "SandboxContext"),
     "._sessions.pool": ("SandboxPool",),
     "._sessions.sessions": ("Sessions",),
+    "._sessions.stores": ("FolderStore",),
 }
 
 if TYPE_CHECKING:
@@ -75,6 +77,7 @@ if TYPE_CHECKING:
     from ._sandbox import Sandbox, SandboxContext
     from ._sessions.pool import SandboxPool
     from ._sessions.sessions import Sessions
+    from ._sessions.stores import FolderStore
     from ._shell import Shell
 else:
 
@@ -99,7 +102,9 @@ __all__ = [
     "EditError",
     "Endpoint",
     "ExecuteResponse",
+    "FileChange",
     "FileInfo",
+    "FolderStore",
     "GrepMatch",
     "Listing",
     "OutcomeUnknownError",

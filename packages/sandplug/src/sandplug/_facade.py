@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Coroutine
+import inspect
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from ._concurrency.drivers import ASYNC, BLOCKING, Driver, drive
-from ._telemetry import Subject, observe
+from ._telemetry import Observation, Subject, observe
 from ._wire.runtime import Runtime
 from ._wire.state import SandboxState
 
@@ -30,13 +32,21 @@ class Facade:
         return self._async if driver is ASYNC else self._blocking
 
     def _do(self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        with observe(self._span_prefix + operation.__name__, self._subject, args) as seen:
+        with self._observe(operation, args, kwargs) as seen:
             result = drive(operation(self._blocking, *args, **kwargs))
             seen.report(result)
             return result
 
     async def _ado(self, operation: Operation[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T:
-        with observe(self._span_prefix + operation.__name__, self._subject, args) as seen:
+        with self._observe(operation, args, kwargs) as seen:
             result = await operation(self._async, *args, **kwargs)
             seen.report(result)
             return result
+
+    def _observe(
+        self, operation: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> AbstractContextManager[Observation]:
+        def by_name() -> Mapping[str, object]:
+            return inspect.signature(operation).bind(None, *args, **kwargs).arguments
+
+        return observe(self._span_prefix + operation.__name__, self._subject, by_name)

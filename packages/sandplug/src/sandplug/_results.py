@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 T = TypeVar("T")
 
@@ -108,15 +108,34 @@ class FileInfo:
 
 @dataclass(frozen=True)
 class GrepMatch:
-    """A matching line, without its line ending. `line` counts from 1."""
+    """A matching line, without its line ending. `line` counts from 1.
+
+    `before` and `after` are the `context` lines next to it, whether they match or not.
+    """
 
     path: str
     line: int
     text: str
+    before: tuple[str, ...] = ()
+    after: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class FileChange:
+    """What a patch did to one file. One that was moved may have been edited too."""
+
+    path: str
+    action: Literal["added", "modified", "deleted", "moved"]
+    moved_from: str | None = None
 
 
 class Listing(list[T]):
-    """A sorted list that knows when it is incomplete: then `warning` says why."""
+    """A sorted list that knows when it is incomplete: then `warning` says why.
+
+    `ignored` means that `gitignore=True` left out a match, or a folder other than `.git`.
+    """
+
+    ignored = False
 
     def __init__(self, items: Iterable[T] = (), warning: str | None = None) -> None:
         super().__init__(items)

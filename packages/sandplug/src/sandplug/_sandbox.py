@@ -758,6 +758,8 @@ class Sandbox(Facade, Closing):
         return Process(self._state, self._subject, spawned)
 
     def _close(self) -> None:
+        if self._state.lease:
+            self._state.lease.release()
         if not (self._state.closed or (self._ownership and self._ownership.owned)):
             drive(self._blocking.tidy())
         self._state.close()

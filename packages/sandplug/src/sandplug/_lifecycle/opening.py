@@ -105,27 +105,31 @@ async def open_target(
     prepare: Callable[[Sandbox], Awaitable[None]] | None = None,
     keep: bool = False,
     session: str | None = None,
+    namespace: str | None = None,
     parent_id: str | None = None,
 ) -> Sandbox:
     """A new sandbox is destroyed unless `prepare` succeeds, even one that was to be kept.
 
     `session` is the digest of the key that a new sandbox is bound to, which implies `keep`.
+    `namespace` is that of the session that opens it.
     `parent_id` names the sandbox that the service is to copy.
     """
     provider, is_new = target.provider, target.sandbox_id is None
     if target.sandbox_id:
         acquire = functools.partial(ownership.attach, provider, target.sandbox_id)
     else:
-        launch = marks.new_launch(provider.options.labels, keep=keep, session=session)
+        launch = marks.new_launch(
+            provider.options.labels, keep=keep, session=session, namespace=namespace or ""
+        )
         if launch.keep and not provider.capabilities.attach:
             raise ConfigError(f"The {provider.name} provider cannot find a kept sandbox again.")
         acquire = functools.partial(ownership.create, provider, launch, parent_id)
 
-    subject = Subject(provider.name, target.sandbox_id)
+    subject = Subject(provider.name, target.sandbox_id, provider.options.labels, namespace)
     with observe("create" if is_new else "attach", subject):
         held = await driver.finish(acquire, undo=_give_up)
         try:
-            subject.sandbox_id = held.connection.id
+            subject.sandbox_id, held.subject = held.connection.id, subject
             state = SandboxState(
                 held.connection,
                 provider.capabilities,

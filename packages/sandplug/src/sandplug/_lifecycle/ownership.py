@@ -15,6 +15,7 @@ from .._errors import AuthError, ConfigError, QuotaExceededError, SandboxGoneErr
 from .._provider.base import MARK_LABEL, Launch, Provider
 from .._provider.connection import Connection
 from .._provider.waiting import PAUSES, is_transient, retrying, unreachable
+from .._telemetry import Subject, about, observe
 
 logger = logging.getLogger("sandplug")
 
@@ -28,6 +29,7 @@ class Ownership:
     def __init__(self, provider: Provider[Any], connection: Connection, *, owned: bool) -> None:
         self.provider = provider
         self.connection = connection
+        self.subject = Subject(provider.name, connection.id, provider.options.labels)
         self.doubtful: Launch | None = None  # It may have made a twin that is not listed yet.
         self.afterwards: Callable[[], None] | None = None  # Frees what the sandbox needed.
         self._owner = os.getpid() if owned else None
@@ -63,16 +65,17 @@ class Ownership:
         with self._lock:
             if self._destroyed:
                 return
-            if self._stranded:
-                from .exit_cleanup import destroy_from_child
+            with observe("destroy", self.subject):
+                if self._stranded:
+                    from .exit_cleanup import destroy_from_child
 
-                destroy_from_child(self.provider, self.connection, self._environment_for_exit)
-            elif self._closed:
-                destroy_by_id(sibling(self.provider), self.connection.id)
-            else:
-                with contextlib.suppress(SandboxGoneError):
-                    retrying(self.connection.destroy)
-            logger.info("Destroyed %s sandbox %s", self.provider.name, self.connection.id)
+                    destroy_from_child(self.provider, self.connection, self._environment_for_exit)
+                elif self._closed:
+                    destroy_by_id(sibling(self.provider), self.connection.id, self.subject)
+                else:
+                    with contextlib.suppress(SandboxGoneError):
+                        retrying(self.connection.destroy)
+                logger.info("Destroyed %s sandbox %s", self.provider.name, self.connection.id)
             self._destroyed = True
             self.disown()
             self._disconnect()
@@ -121,12 +124,13 @@ def attach(provider: Provider[Any], sandbox_id: str) -> Ownership:
         raise
 
 
-def destroy_by_id(provider: Provider[Any], sandbox_id: str) -> bool:
+def destroy_by_id(provider: Provider[Any], sandbox_id: str, subject: Subject | None = None) -> bool:
     """Destroy a sandbox without waking it, and close the provider. False if it was gone."""
     try:
         ownership = attach(provider, sandbox_id)
     except SandboxGoneError:
         return False
+    ownership.subject = subject or ownership.subject
     with contextlib.closing(ownership):
         ownership.destroy()
     return True
@@ -202,4 +206,5 @@ def _close_forgotten() -> None:
             if ownership.owned:
                 ownership.destroy()
         except Exception as error:
-            logger.warning("Sandbox %s is left to its ttl: %s", ownership.connection.id, error)
+            with about(ownership.subject):
+                logger.warning("Sandbox %s is left to its ttl: %s", ownership.connection.id, error)

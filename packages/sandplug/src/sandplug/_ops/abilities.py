@@ -50,16 +50,29 @@ async def extend(runtime: Runtime, ttl: float | str) -> None:
 
 
 async def pause(runtime: Runtime) -> None:
-    controls = _able(runtime, "pause")
-    if runtime.state.residents:
-        runtime.state.residents.drop_idle()
-    await _insist(runtime, controls.pause)
+    controls, lease = _able(runtime, "pause"), runtime.state.lease
+
+    def pause_sandbox() -> None:
+        if lease:
+            lease.suspend()
+        if runtime.state.residents:
+            runtime.state.residents.drop_idle()
+        try:
+            retrying(controls.pause)
+        except Exception:
+            if lease:
+                lease.restore()
+            raise
+
+    await runtime.driver.offload(pause_sandbox)
 
 
 async def resume(runtime: Runtime) -> None:
     await _insist(runtime, _able(runtime, "pause").resume)
     if runtime.state.capabilities.shell:
         await settings.when_ready(runtime, Call("base.sh", (":",)), _RESUME_SECONDS)
+    if runtime.state.lease:
+        await runtime.driver.offload(runtime.state.lease.restore)
 
 
 async def _insist(runtime: Runtime, call: Callable[[], T]) -> T:

@@ -21,9 +21,12 @@ class Sweep:
 
 
 class Ledger:
-    def __init__(self) -> None:
+    def __init__(self, sibling: Ledger | None = None) -> None:
         self.pid = os.getpid()
-        self.client = os.urandom(8).hex()
+        # A handle's ledgers, one for each user, differ only in the last four digits. So whoever
+        # takes over its lease finds all of its commands.
+        handle = sibling.client[:12] if sibling else os.urandom(6).hex()
+        self.client: str = handle + os.urandom(2).hex()
         self.has_claimed = False
         self._lock = threading.Lock()
         self._last = 0

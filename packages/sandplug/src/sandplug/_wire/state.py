@@ -7,6 +7,7 @@ import dataclasses
 import functools
 import os
 from collections.abc import Mapping
+from typing import Protocol
 
 from .._errors import SandboxGoneError, UnsupportedError
 from .._provider.capabilities import Capabilities
@@ -19,6 +20,18 @@ from .residents import ResidentPool
 
 MAX_BODY_BYTES = 12 * 2**20  # No script prints more, base64 included.
 _SMALLEST_WINDOW = 512
+
+
+class Lease(Protocol):
+    """A session's hold on the sandbox. `check` raises once it is lost; the others block."""
+
+    def check(self) -> None: ...
+
+    def suspend(self) -> None: ...
+
+    def restore(self) -> None: ...
+
+    def release(self) -> None: ...
 
 
 class SandboxState:
@@ -46,6 +59,7 @@ class SandboxState:
         self.workdir = workdir
         self.env = dict(env or {})
         self.closed = False
+        self.lease: Lease | None = None
         self.capabilities = capabilities
         self.abilities = abilities or Abilities.of(connection)
         self.user: str | None = None
@@ -60,12 +74,11 @@ class SandboxState:
     @property
     def ledger(self) -> Ledger:
         # A forked child that kept its parent's numbers would be given its parent's results.
-        ledger = self._ledgers.get(self.user)
-        if ledger and ledger.pid != os.getpid():
+        first = next(iter(self._ledgers.copy().values()), None)
+        if first and first.pid != os.getpid():
             self._ledgers.clear()
-        elif ledger:
-            return ledger
-        return self._ledgers.setdefault(self.user, Ledger())
+            first = None
+        return self._ledgers.get(self.user) or self._ledgers.setdefault(self.user, Ledger(first))
 
     @property
     def switched_user(self) -> str | None:
@@ -112,6 +125,8 @@ class SandboxState:
     def check_open(self) -> None:
         if self.closed:
             raise SandboxGoneError(f"This handle on sandbox {self.connection.id} is closed.")
+        if self.lease:
+            self.lease.check()
 
     def check_shell(self) -> None:
         self.check_open()
