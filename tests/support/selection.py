@@ -22,6 +22,7 @@ PROVIDER_AREAS = {
     "sessions",
     "setup",
     "storage",
+    "streams",
     "transport",
 }
 # In the other areas, the rules that reach a provider's own calls, limits or handling of processes.

@@ -20,6 +20,7 @@ from .search import SearchRules
 from .service import AssumptionRules, ServiceRules
 from .shells import ShellRules, UserRules
 from .storage import StorageRules
+from .streams import StreamRules
 from .terminals import InputRules
 from .transfer import TransferRules
 from .transport import LossRules, TransportRules
@@ -54,6 +55,7 @@ class ProviderContract(
     TimeoutRules,
     OutputRules,
     CommandRules,
+    StreamRules,
     TransportRules,
     EarlyExpiryRules,
 ):
