@@ -2,43 +2,49 @@
 
 from __future__ import annotations
 
-import json
 import re
-import textwrap
+from typing import Any
 
 _BLOCK = re.compile(r"\s*---[ \t]*\n(.*?\n)?(?:---|\.\.\.)[ \t]*(?:\n|\Z)", re.S)
-_FIELD = re.compile(r"""^["']?([\w-]+)["']?[ \t]*:(.*(?:\n(?:[ \t].*)?$)*)""", re.M)
-_QUOTED = re.compile(r"""("(?:[^"\\]|\\.)*"|'(?:[^']|'')*'(?!'))\s*(?:#.*)?""", re.S)
 
 
-def split(text: str) -> tuple[dict[str, str], str]:
-    """The top-level fields as they are written, and the body. Raises `ValueError`."""
+def body(text: str) -> str:
+    """What follows the front matter, if there is any."""
+    block = _BLOCK.match(text)
+    return text[block.end() :].lstrip("\n") if block else text
+
+
+def fields(text: str, *names: str) -> list[str]:
+    """The text of these top-level fields; empty for one that is missing. Raises `ValueError`."""
     block = _BLOCK.match(text)
     if not block:
         raise ValueError("it does not start with front matter between two lines of ---")
-    return dict(_FIELD.findall(block[1] or "")), text[block.end() :].lstrip("\n")
+    source = block[1] or ""
+    try:
+        found = _load(source)
+    except ValueError:
+        found = {name: _load_alone(source, name) for name in names}
+    values = [found.get(name, "") if isinstance(found, dict) else "" for name in names]
+    if not all(isinstance(value, str) for value in values):
+        raise ValueError(f"its {' or '.join(names)} is not text")
+    return [value.strip() for value in values]
 
 
-def scalar(written: str) -> str:
-    """A field's text, in any of YAML's five styles. Raises `ValueError` for anything else."""
-    first, _, rest = written.partition("\n")
-    style = first.strip()[:1]
-    if style in ("|", ">"):
-        text = textwrap.dedent(rest).strip()
-        return text if style == "|" else _fold(text)
-    text = _fold(written.strip())
-    if text[:1] in ('"', "'"):
-        quoted = _QUOTED.fullmatch(text)
-        if not quoted:
-            raise ValueError("a quote is not closed")
-        if text[0] == "'":
-            return quoted[1][1:-1].replace("''", "'")
-        return str(json.loads(quoted[1], strict=False))
-    if text[:1] in ("[", "{") or text.startswith("- "):
-        raise ValueError("it is not text")
-    return re.split(r"(?:^|\s)#", text, maxsplit=1)[0].strip()
+def _load(source: str) -> Any:
+    """With this loader every scalar is text, so a skill may be called `no` or `1.10`."""
+    import yaml
+
+    try:
+        return yaml.load(source, yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise ValueError(f"it is not valid YAML: {getattr(error, 'problem', error)}") from None
 
 
-def _fold(text: str) -> str:
-    lines = "\n".join(line.strip() for line in text.split("\n"))
-    return "\n".join(paragraph.replace("\n", " ") for paragraph in lines.split("\n\n"))
+def _load_alone(source: str, name: str) -> Any:
+    """Many skills are not valid YAML, mostly for a ": " in a description. They still load."""
+    written = re.findall(rf"""^["']?{name}["']?[ \t]*:(.*(?:\n(?:[ \t].*)?$)*)""", source, re.M)
+    value = written[-1].strip(" \t") if written else ""
+    if value.lstrip().startswith(("'", '"', "|", ">", "[", "{", "- ")):
+        return _load(f"field: {value.expandtabs(1)}")["field"]
+    plain = re.split(r"(?:^|\s)#", value, maxsplit=1)[0]
+    return _load("field: '{}'".format(plain.replace("'", "''")))["field"]

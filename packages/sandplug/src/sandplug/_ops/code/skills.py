@@ -64,10 +64,7 @@ async def load_skill(
     text = _decode(
         await ranges.fetch_whole(runtime, path, limit=_MAX_INSTRUCTION_BYTES, advice=advice)
     )
-    try:
-        return frontmatter.split(text)[1]
-    except ValueError:
-        return text
+    return frontmatter.body(text)
 
 
 def _normalise(directories: Sequence[StrPath]) -> list[str]:
@@ -95,10 +92,7 @@ async def _scan(runtime: Runtime, folder: str, problems: list[str]) -> list[Skil
     for label, start in sorted(zip(fields[1::2], fields[2::2], strict=False)):
         path = to_text(label)
         try:
-            written = frontmatter.split(_decode(start))[0]
-            name, description = (
-                frontmatter.scalar(written.get(key, "")) for key in ("name", "description")
-            )
+            name, description = frontmatter.fields(_decode(start), "name", "description")
         except ValueError as error:
             problems.append(f"{path}: {error}")
         else:

@@ -48,6 +48,12 @@ def with_both_cases(ranges: Ranges) -> Ranges:
     return merge([*ranges, *((code, code) for code in others)])
 
 
+def for_python(ranges: Ranges) -> str:
+    """The set as an expression for Python's `re`, over characters."""
+    listed = "".join(f"\\U{low:08x}-\\U{high:08x}" for low, high in ranges)
+    return f"[{listed}]" if listed else "(?!)"
+
+
 def alternatives(ranges: Ranges) -> list[bytes]:
     """Expressions of which one matches each character of the set. They have no groups."""
     ranges = without(ranges, "\0")
@@ -68,9 +74,12 @@ def _ascii_bracket(codes: set[int]) -> bytes:
     # grep takes a newline in a pattern for the start of another, so wide sets are spelt negated.
     negated = len(codes) > 64
     listed = set(range(1, 128)) - codes if negated else codes
-    has_newline = 10 in listed and not negated
-    plain = bytes(sorted(listed - set(b"]^-[\n"))) + b"\x80-\xff" * negated + b"\n" * has_newline
-    body = b"]" * (93 in listed) + plain + bytes(code for code in b"[^-" if code in listed)
+    parts = [b"]" if ord("]") in listed else b"", bytes(sorted(listed - set(b"]^-[\n")))]
+    if negated:
+        parts.append(b"\x80-\xff")
+    elif ord("\n") in listed:
+        parts.append(b"\n")
+    body = b"".join(parts) + bytes(code for code in b"[^-" if code in listed)
     return b"[^%s]" % body if negated else b"[-^]" if body == b"^-" else b"[%s]" % body
 
 

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import errno
 import functools
 import hashlib
-import random
 import re
-import time
 from collections.abc import Iterator
 
 from ..._errors import EditError, OutputLimitError
@@ -16,10 +13,12 @@ from ..._wire.frames import malformed, number
 from ..._wire.runtime import Runtime
 from .. import arguments
 from ..arguments import StrPath
-from . import encodings, ranges, writing
+from . import contention, encodings, ranges, writing
 from .reading import MAX_WHOLE_TEXT
 
 _TOO_LARGE = "That is the limit for edit(); change it with a command such as sed."
+_SHORT_TEXTS = 4096
+_AT_ONCE_IN_SANDBOX = 4  # Each edit that waits there for the lock keeps starting processes.
 _NOT_FOR_AWK = re.compile("[\0\1\r\ufeff\ud800-\udfff]")
 
 
@@ -38,20 +37,32 @@ async def edit(
         raise EditError("The text to replace is empty. To fill a file, use write().")
     old = old.replace("\r\n", "\n")
     if requested is None and not _NOT_FOR_AWK.search(old + new):
-        replaced = await _edit_in_sandbox(runtime, target, old, new, bool(replace_all))
+        async with contention.turn(runtime, target, at_once=_AT_ONCE_IN_SANDBOX):
+            replaced = await _edit_in_sandbox(runtime, target, old, new, bool(replace_all))
         if replaced:
             return replaced
-    return await _edit_here(runtime, target, old, new, replace_all, requested)
+
+    async def edit_here() -> int:
+        data = await ranges.fetch_whole(runtime, target, limit=MAX_WHOLE_TEXT, advice=_TOO_LARGE)
+        work = functools.partial(apply, data, target, old, new, replace_all, requested)
+        edited, count = await runtime.driver.call(work)
+        digest = hashlib.md5(data, usedforsecurity=False).hexdigest()
+        await writing.replace(runtime, target, edited, if_md5=digest)
+        return count
+
+    return await contention.until_undisturbed(runtime, target, edit_here)
 
 
 async def _edit_in_sandbox(
     runtime: Runtime, path: str, old: str, new: str, everywhere: bool
 ) -> int:
     """The number of replacements, or 0 if the sandbox leaves this edit to us."""
-    payload = (old + new).encode()
-    words = (int(everywhere), len(old.encode()), int(payload.isascii()), MAX_WHOLE_TEXT)
+    both = (old + new).encode()
+    # Short texts go as an argument, which needs no program to decode it.
+    texts, payload = (both, b"") if len(both) <= _SHORT_TEXTS else (None, both)
+    words = (int(everywhere), len(old.encode()), len(both), int(both.isascii()), MAX_WHOLE_TEXT)
     answer = await runtime.change(
-        "edit.sh", "edit_file", path, library.load("edit.awk"), *words, payload=payload
+        "edit.sh", "edit_file", path, library.load("edit.awk"), texts, *words, payload=payload
     )
     if answer.error_name == "EFBIG":
         raise OutputLimitError(f"{path} is larger than {MAX_WHOLE_TEXT} bytes. {_TOO_LARGE}")
@@ -63,26 +74,6 @@ async def _edit_in_sandbox(
         case [b"defer"]:
             return 0
     raise malformed("an edit's result")
-
-
-async def _edit_here(
-    runtime: Runtime, path: str, old: str, new: str, everywhere: bool, requested: str | None
-) -> int:
-    """Read, change and write back, starting again if someone else wrote in between."""
-    give_up = time.monotonic() + (runtime.state.timeout or 600)
-    while time.monotonic() < give_up:
-        began = time.monotonic()
-        try:
-            data = await ranges.fetch_whole(runtime, path, limit=MAX_WHOLE_TEXT, advice=_TOO_LARGE)
-            work = functools.partial(apply, data, path, old, new, everywhere, requested)
-            edited, count = await runtime.driver.call(work)
-            digest = hashlib.md5(data, usedforsecurity=False).hexdigest()
-            await writing.replace(runtime, path, edited, if_md5=digest)
-        except BlockingIOError:
-            await runtime.driver.sleep(random.uniform(0, 3) * (time.monotonic() - began))
-        else:
-            return count
-    raise OSError(errno.EAGAIN, "The file keeps changing; try again", path)
 
 
 def apply(
@@ -135,7 +126,8 @@ def _replaced(data: bytes, text: str, codec: str, old: str, new: str, path: str)
 def _matches(text: str, old: str, *, overlapping: bool) -> Iterator[tuple[int, int]]:
     """Where `old` is in the text as `read` shows it. A CRLF is never split."""
     pattern = "(?:\r\n|(?<!\r)\n)".join(re.escape(line) for line in old.split("\n"))
-    pattern += "(?!\n)" * old.endswith("\r")
+    if old.endswith("\r"):
+        pattern += "(?!\n)"
     for found in re.finditer(f"(?=({pattern}))" if overlapping else f"({pattern})", text):
         yield found.span(1)
 

@@ -13,7 +13,7 @@ from ..._wire.runtime import Runtime
 from ..._wire.scripts import to_text
 from .. import arguments
 from ..arguments import StrPath
-from ..search import globs
+from ..search import globs, ignoring
 
 LISTING_BYTES = 6 * 2**20
 _DETAILS = r"(=\w|[0-9a-f]{1,8}) (\d{1,20}) (-?\d{1,20})\.?\d* "
@@ -33,12 +33,22 @@ async def ls(runtime: Runtime, path: StrPath = ".") -> Listing[FileInfo]:
     )
 
 
-async def glob(runtime: Runtime, pattern: str, path: StrPath = ".") -> Listing[FileInfo]:
+async def glob(
+    runtime: Runtime, pattern: str, path: StrPath = ".", *, gitignore: bool = False
+) -> Listing[FileInfo]:
     folder = arguments.path(path)
-    selection = globs.select(arguments.text(pattern, "pattern"))
+    if arguments.text(pattern, "pattern").startswith("~/"):
+        folder, pattern = "~", pattern[2:].lstrip("/")
+    selections = globs.select(pattern)
     folder = "/" if pattern.startswith("/") else folder
-    words = ("list_entries", folder, LISTING_BYTES, *selection.words)
-    return _entries(await runtime.look("list.sh", *words), folder)
+    ignored = await ignoring.survey(runtime, folder, selections) if gitignore else None
+    words = [each.word(ignored.tests() if ignored else ()) for each in selections]
+    answer = await runtime.look("list.sh", "list_entries", folder, LISTING_BYTES, *words)
+    entries = _entries(answer, folder)
+    if ignored:
+        entries[:] = [entry for entry in entries if entry.path not in ignored]
+        entries.ignored = ignored.left_out
+    return entries
 
 
 async def stat(runtime: Runtime, path: StrPath) -> FileInfo:

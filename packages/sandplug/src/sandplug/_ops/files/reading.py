@@ -43,21 +43,25 @@ async def read(
         fields = (await runtime.call(Call("read.sh", words, reply="own"))).check(target)
         if len(fields) == 1:
             return _from_whole(fields[0], target, offset, limit, requested)
-        if len(fields) != 4 or len(fields[0].split()) != 2:
+        if len(fields) != 4 or len(fields[1].split()) != 2:
             raise malformed("a page")
-        counts, start, last_byte, window = fields
+        start, counts, last_byte, window = fields
+        if len(start) == number(counts.split()[1]):
+            return _from_whole(start, target, offset, limit, requested)
         codec, bom = encodings.detect(start, requested)
         if not encodings.splits_at_lf(codec):
             advice = f"That is the limit for {codec} text; convert it to UTF-8 or download() it."
             whole = await ranges.fetch_whole(runtime, target, limit=MAX_WHOLE_TEXT, advice=advice)
             return _from_whole(whole, target, offset, limit, requested)
-        encodings.refuse_binary(start.decode("latin-1"), target)
+        encodings.refuse_binary(start[:1024].decode("latin-1"), target)
         total = number(counts.split()[0]) + (last_byte != b"\n")
         lines = window.count(b"\n") + (window[-1:] not in (b"\n", b""))
         # Fewer lines than were counted: the file shrank between the two looks at it.
         if len(window) > PAGE_BYTES or lines >= min(limit, total - offset):
             window = window if offset else window[len(bom) :]
-            return _page(window, target, offset, max(total, offset * bool(lines) + lines), codec)
+            return _page(
+                window, target, offset, max(total, offset + lines) if lines else total, codec
+            )
     raise OSError(errno.EAGAIN, "The file keeps changing; try again", target)
 
 

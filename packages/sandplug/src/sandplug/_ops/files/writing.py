@@ -40,6 +40,8 @@ async def mkdir(
 async def remove(runtime: Runtime, path: StrPath, recursive: bool = False) -> None:
     target = arguments.path(path)
     name = target.rstrip("/")
+    if name == "~":
+        raise ConfigError("Refusing to remove the home folder. An entry called ~ is './~'.")
     if posixpath.basename(name) in ("", ".", ".."):
         raise ConfigError(f"Refusing to remove {target!r}: name the folder itself.")
     words = ("remove_path", name, bool(recursive))

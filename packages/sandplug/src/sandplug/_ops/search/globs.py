@@ -2,17 +2,30 @@
 
 from __future__ import annotations
 
+import itertools
 import re
+import unicodedata
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Literal, TypeVar
 
 from ..._errors import ConfigError
-from ..._wire.scripts import Word, to_bytes
+from ..._wire.scripts import quote_raw, to_bytes
+from .. import arguments
 from ..files import charsets
 
 ROOT = ".//"  # Every path that find prints starts with this.
 _ANY_DEPTH = 4096
 _MOST_ALTERNATIVES = 256
+_LONGEST_PATTERN = 8192
 _TOKEN = re.compile(r"\\.|\[[!^]?+\]?+[^\]/]*\]|.", re.S)
+_FORMS: tuple[Literal["NFC", "NFD"], ...] = ("NFC", "NFD")
+
+T = TypeVar("T")
+Tests = tuple[str | bytes, ...]
+_Segment = list[str]
+_Choice = list[_Segment]
+"""One alternative of a pattern: the tokens for each name in a path."""
 
 
 @dataclass(frozen=True)
@@ -21,60 +34,147 @@ class Selection:
 
     start: str = ROOT
     depth: int = _ANY_DEPTH
-    tests: tuple[Word, ...] = ()
+    tests: Tests = ()
     names: tuple[str, ...] | None = ()
     """The patterns for a name that say it all, at any depth; `None` if they do not."""
 
+    def word(self, first_tests: Tests = ()) -> bytes:
+        """All of it as one argument, which the script splits with `eval`."""
+        return as_word((self.start, str(self.depth), *first_tests, *self.tests))
+
+
+def select(pattern: str) -> list[Selection]:
+    """One selection for each folder that alternatives name outright, as it may be a link."""
+    by_start: dict[str, list[_Choice]] = {}
+    for choice in _choices(pattern):
+        fixed = list(itertools.takewhile(bool, map(_literal, choice[:-1])))
+        start = ROOT + "".join(f"{name}/" for name in fixed)
+        by_start.setdefault(start, []).append(choice[len(fixed) :])
+    return [_selection(start, choices, pattern) for start, choices in by_start.items()]
+
+
+def as_word(words: Tests) -> bytes:
+    return b" ".join(quote_raw(to_bytes(w) if isinstance(w, str) else w) for w in words)
+
+
+def any_of(alternatives: Iterable[Tests]) -> Tests:
+    return ("(", *[word for tests in alternatives for word in ("-o", *tests)][1:], ")")
+
+
+class Exclusions:
+    """The `exclude` globs of a transfer. One without a `/` before its end matches at any depth."""
+
+    def __init__(self, patterns: str | Iterable[str]) -> None:
+        if not isinstance(patterns, Iterable) or isinstance(patterns, bytes):
+            raise ConfigError(f"exclude must be globs, not a {type(patterns).__name__}.")
+        self._choices: list[tuple[_Choice, bool]] = []
+        for pattern in [patterns] if isinstance(patterns, str) else patterns:
+            anywhere = "/" not in arguments.text(pattern, "exclude pattern").rstrip("/")
+            for choice in _choices(pattern):
+                if not choice or [".", "."] in choice:
+                    raise ConfigError(f"The exclude pattern {pattern!r} names nothing in the tree.")
+                whole = [["*", "*"], *choice] if anywhere else choice
+                self._choices.append((whole, pattern.endswith("/")))
+        self._files, self._folders = (
+            re.compile("|".join(expressions) or "(?!)")
+            for expressions in (
+                [_python_expression(choice) for choice, is_dir in self._choices if not is_dir],
+                [_python_expression(choice) for choice, _ in self._choices],
+            )
+        )
+
+    def matches(self, path: str, is_dir: bool) -> bool:
+        """`path` starts at the tree's top."""
+        return bool((self._folders if is_dir else self._files).fullmatch(path))
+
     @property
-    def words(self) -> tuple[Word, ...]:
-        return self.start, self.depth, *self.tests
+    def word(self) -> bytes:
+        """The same as tests for `find`, in one argument. Empty if nothing is excluded."""
+        tests = [
+            _selection(ROOT, [choice], "/" if is_dir else "", by_depth=False).tests
+            or ("-name", "*")
+            for choice, is_dir in self._choices
+        ]
+        return as_word(any_of(tests)) if tests else b""
 
 
-def select(pattern: str) -> Selection:
-    if not pattern.strip("/"):
-        raise ConfigError("The glob pattern is empty. Use * for every name.")
-    choices = [_segments(choice) for choice in _expand(_TOKEN.findall(pattern))]
-    fixed = _fixed_folders(choices)
-    start = ROOT + "".join(f"{name}/" for name in fixed)
-    choices = [segments[len(fixed) :] for segments in choices]
+def _selection(
+    start: str, choices: list[_Choice], pattern: str, *, by_depth: bool = True
+) -> Selection:
+    """With `by_depth`, the tests may rely on `find` keeping to the selection's depth."""
     if any(_literal(segment) == ".." for segments in choices for segment in segments):
         raise ConfigError("A glob pattern may have .. only before its first wildcard.")
-
-    tests: list[Word] = []
+    tests: Tests = ()
     deep = any(_is_deep(segment) for segments in choices for segment in segments)
     names = {_name_test(segments[-1]) for segments in choices if segments}
     if names and "*" not in names:
-        tests += ["(", *[word for name in sorted(names) for word in ("-o", "-name", name)][1:], ")"]
+        tests += any_of(("-name", name) for name in sorted(names))
     by_name = all(map(_name_suffices, choices)) and len({len(each) for each in choices}) == 1
-    if not by_name:
+    if not by_name or not (deep or by_depth):
         prefix = b"".join(_character(each) for each in start)
         expression = _either([_path_expression(segments) for segments in choices])
-        tests += ["-regex", prefix + expression]
+        tests += ("-regex", prefix + expression)
     if pattern.endswith("/"):
-        tests += ["-type", "d"]
+        tests += ("-type", "d")
     simple = by_name and deep and not pattern.endswith("/") and "\n" not in pattern
     depth = _ANY_DEPTH if deep else max(map(len, choices))
-    return Selection(start, depth, tuple(tests), tuple(names) if simple else None)
+    return Selection(start, depth, tests, tuple(names) if simple else None)
 
 
-def _expand(tokens: list[str]) -> list[list[str]]:
+def _choices(pattern: str) -> list[_Choice]:
+    if not pattern.strip("/"):
+        raise ConfigError("The glob pattern is empty. Use * for every name.")
+    if len(pattern) > _LONGEST_PATTERN:
+        raise ConfigError(f"The glob pattern is over {_LONGEST_PATTERN} characters.")
+    try:
+        expanded = _few(_expand(_TOKEN.findall(pattern)), "The braces give")
+    except RecursionError:
+        raise ConfigError("The glob pattern has too many braces.") from None
+    choices = [_segments(tokens) for tokens in expanded]
+    if pattern.isascii():
+        return choices
+    spelt = (spelling for each in choices for spelling in itertools.product(*map(_spellings, each)))
+    return [list(each) for each in _few(spelt, "The spellings of its accents give", 4)]
+
+
+def _few(items: Iterable[T], cause: str, factor: int = 1) -> list[T]:
+    most = _MOST_ALTERNATIVES * factor
+    found = list(itertools.islice(items, most + 1))
+    if len(found) > most:
+        raise ConfigError(f"{cause} over {most} patterns.")
+    return found
+
+
+def _expand(tokens: list[str]) -> Iterator[list[str]]:
     """Each alternative that the braces allow. Braces without a comma are plain text."""
     opened: list[list[int]] = []
+    groups = []
     for index, token in enumerate(tokens):
         if token == "{":
             opened.append([index])
         elif token == "," and opened:
             opened[-1].append(index)
         elif token == "}" and opened and len(cuts := [*opened.pop(), index]) > 2:
-            expanded: list[list[str]] = []
-            for left, right in zip(cuts, cuts[1:], strict=False):  # noqa: RUF007
-                expanded += _expand(
-                    tokens[: cuts[0]] + tokens[left + 1 : right] + tokens[index + 1 :]
-                )
-                if len(expanded) > _MOST_ALTERNATIVES:
-                    raise ConfigError(f"The braces give over {_MOST_ALTERNATIVES} patterns.")
-            return expanded
-    return [tokens]
+            groups.append(cuts)
+    if not groups:
+        yield tokens
+        return
+    cuts = min(groups)  # The outermost first: an inner one would repeat its neighbours.
+    for left, right in itertools.pairwise(cuts):
+        yield from _expand(tokens[: cuts[0]] + tokens[left + 1 : right] + tokens[cuts[-1] + 1 :])
+
+
+def _spellings(segment: _Segment) -> list[_Segment]:
+    """An accented letter is one character or, as macOS writes it, a letter and a mark."""
+    spellings = [segment]
+    for form in _FORMS:
+        spelt: _Segment = []
+        for is_plain, run in itertools.groupby(segment, lambda token: len(token) == 1):
+            tokens = list(run)
+            spelt += unicodedata.normalize(form, "".join(tokens)) if is_plain else tokens
+        if spelt not in spellings:
+            spellings.append(spelt)
+    return spellings
 
 
 def _segments(tokens: list[str]) -> list[list[str]]:
@@ -85,18 +185,6 @@ def _segments(tokens: list[str]) -> list[list[str]]:
         else:
             segments[-1].append(token)
     return [segment for segment in segments if segment not in ([], ["."])]
-
-
-def _fixed_folders(choices: list[list[list[str]]]) -> list[str]:
-    """The leading folders that all alternatives name outright, so that no others are walked."""
-    fixed = []
-    for level in zip(*(segments[:-1] for segments in choices), strict=False):
-        names = {_literal(segment) for segment in level}
-        name = names.pop()
-        if names or name is None:
-            break
-        fixed.append(name)
-    return fixed
 
 
 def _is_wild(token: str) -> bool:
@@ -125,16 +213,22 @@ def _name_suffices(segments: list[list[str]]) -> bool:
     return anywhere and _name_test(segments[-1]) == "".join(segments[-1])
 
 
-def _path_expression(segments: list[list[str]]) -> bytes:
+def _path_expression(segments: _Choice) -> bytes:
     """In the syntax that GNU's and BusyBox's `find -regex` share."""
-    parts = []
-    for position, segment in enumerate(segments, start=1):
-        last = position == len(segments)
-        if _is_deep(segment):
-            parts.append(rb"\([^/]*/\)*" + b"[^/]*" * last)
-        else:
-            parts.append(b"".join(map(_token_expression, segment)) + b"/" * (not last))
-    return b"".join(parts)
+    parts = [
+        rb"\([^/]*/\)*" if _is_deep(each) else b"".join(map(_token_expression, each)) + b"/"
+        for each in segments
+    ]
+    whole = b"".join(parts)
+    return whole + b"[^/]*" if segments and _is_deep(segments[-1]) else whole[:-1]
+
+
+def _python_expression(segments: _Choice) -> str:
+    whole = "".join(
+        "(?:[^/]*/)*" if _is_deep(each) else "".join(map(_python_token, each)) + "/"
+        for each in segments
+    )
+    return whole + "[^/]*" if _is_deep(segments[-1]) else whole[:-1]
 
 
 def _token_expression(token: str) -> bytes:
@@ -142,14 +236,23 @@ def _token_expression(token: str) -> bytes:
         return b"[^/]*"
     if not _is_wild(token):
         return _character(token[-1])
+    return _either(charsets.alternatives(_characters(token)) or [b"//"])
+
+
+def _python_token(token: str) -> str:
+    if token == "*":
+        return "[^/]*"
+    return charsets.for_python(_characters(token)) if _is_wild(token) else re.escape(token[-1])
+
+
+def _characters(token: str) -> charsets.Ranges:
+    """What `?` or a set in brackets matches."""
     if token == "?":
-        ranges = [(0, charsets.LAST)]
-    else:
-        negated = token[1] in "!^"
-        pairs = re.findall(r"(.)(?:-(.))?", token[1 + negated : -1], re.S)
-        ranges = [(ord(low), ord(high or low)) for low, high in pairs if (high or low) >= low]
-        ranges = charsets.invert(ranges) if negated else charsets.merge(ranges)
-    return _either(charsets.alternatives(charsets.without(ranges, "/")) or [b"//"])
+        return charsets.without([(0, charsets.LAST)], "/")
+    negated = token[1] in "!^"
+    pairs = re.findall(r"(.)(?:-(.))?", token[1 + negated : -1], re.S)
+    ranges = [(ord(low), ord(high or low)) for low, high in pairs if (high or low) >= low]
+    return charsets.without(charsets.invert(ranges) if negated else ranges, "/")
 
 
 def _character(character: str) -> bytes:

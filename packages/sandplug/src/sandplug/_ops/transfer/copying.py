@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import functools
 import logging
 import os
 import stat
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from ..._wire.frames import malformed
@@ -17,6 +18,7 @@ from ..._wire.scripts import to_text
 from .. import arguments
 from ..arguments import StrPath
 from ..files import ranges, writing
+from ..search.globs import Exclusions
 from . import packing
 from .unpacking import Unpacker, replacing
 
@@ -36,13 +38,21 @@ class _Meter:
 
 
 async def upload(
-    runtime: Runtime, local: StrPath, remote: StrPath, *, progress: Progress | None = None
+    runtime: Runtime,
+    local: StrPath,
+    remote: StrPath,
+    *,
+    progress: Progress | None = None,
+    gitignore: bool = False,
+    exclude: str | Iterable[str] = (),
 ) -> None:
+    excluded = Exclusions(exclude)
     source, target = arguments.text(os.fspath(local), "local path"), arguments.path(remote)
     status = os.stat(source)
     skipped: list[str] = []
     if stat.S_ISDIR(status.st_mode):
-        entries = await runtime.driver.call(functools.partial(packing.scan, source, skipped))
+        scan = functools.partial(packing.scan, source, skipped, excluded, gitignore=gitignore)
+        entries = await runtime.driver.call(scan)
         meter = _Meter(progress, sum(entry.size for entry in entries))
         await _upload_tree(runtime, entries, target, status.st_mode & 0o777, meter)
     elif stat.S_ISREG(status.st_mode):
@@ -75,13 +85,15 @@ async def download(
     *,
     progress: Progress | None = None,
     max_bytes: int = 16 * 2**30,
+    exclude: str | Iterable[str] = (),
 ) -> None:
+    excluded = Exclusions(exclude).word
     source, target = arguments.path(remote), Path(arguments.text(os.fspath(local), "local path"))
     limit = arguments.count(max_bytes, "max_bytes", least=0)
     meter = _Meter(progress)
     skipped: list[str] = []
     peek = max(runtime.state.budget - 100, 1)
-    answer = await runtime.look("archive.sh", "survey", source, peek)
+    answer = await runtime.look("archive.sh", "survey", source, peek, excluded)
     match answer.check(source):
         case [b"link"]:
             skipped.append(f"{source} (a link, and links are not followed)")
@@ -90,11 +102,11 @@ async def download(
             with replacing(target) as file:
                 stamp = await _fetch(runtime, source, file.write, meter, limit)
             target.chmod(stamp.mode)
-        case [b"tree", start]:
+        case [b"tree", start, changed]:
             if len(start) < peek and "tar failed" in answer.complaint:
                 raise answer.error(source)
-            whole = start if len(start) < peek else None
-            await _download_tree(runtime, source, whole, target, meter, limit, skipped)
+            packed = (start, changed) if len(start) < peek else None
+            await _download_tree(runtime, source, excluded, packed, target, meter, limit, skipped)
         case _:
             raise malformed("a file's kind")
     await _finish(runtime, meter, skipped)
@@ -103,34 +115,44 @@ async def download(
 async def _download_tree(
     runtime: Runtime,
     source: str,
-    whole: bytes | None,
+    excluded: bytes,
+    packed: tuple[bytes, bytes] | None,
     target: Path,
     meter: _Meter,
     limit: int,
     skipped: list[str],
 ) -> None:
+    """`packed` is the archive and the files that changed, if the first look brought it whole."""
+
     def skip(what: str) -> None:
         skipped.append(what if len(skipped) < 20 else "")
 
     if target.exists() and not target.is_dir():
         raise NotADirectoryError(errno.ENOTDIR, os.strerror(errno.ENOTDIR), str(target))
-    unpacker = Unpacker(target, limit, skip)
+    unpacker = Unpacker(target, limit, skip, several=bool(excluded))
     ledger = runtime.state.ledger
     serial = ledger.open()
     try:
-        if whole is None:
-            archive = to_text(
-                (await runtime.change("archive.sh", "pack", source, serial)).check(source)[0]
-            )
-            # Messages that tar prints on success come before the path.
-            await _fetch(runtime, archive.rpartition("\n")[2], unpacker.feed, meter, limit + 2**30)
+        if packed:
+            archive, changed = packed
+            unpacker.distrust(to_text(changed).split("//\n")[:-1])
+            await runtime.driver.call(functools.partial(unpacker.feed, archive))
+            meter.advance(len(archive))
         else:
-            await runtime.driver.call(functools.partial(unpacker.feed, whole))
-            meter.advance(len(whole))
+            answer = await runtime.change("archive.sh", "pack", source, serial, excluded)
+            if len(answer.check(source)) != 2:
+                raise malformed("an archive's path")
+            spool, changed = answer.fields
+            unpacker.distrust(to_text(changed).split("//\n")[:-1])
+            await _fetch(runtime, to_text(spool), unpacker.feed, meter, limit + 2**30)
+        for name in unpacker.withheld:
+            # One that has gone since is left out, as if it had gone a moment earlier.
+            with contextlib.suppress(FileNotFoundError), unpacker.refill(name) as write:
+                await _fetch(runtime, f"{source}/{name}", write, _Meter(None), limit)
         await runtime.driver.call(unpacker.finish)
     finally:
         ledger.settle(serial, claimed=False)
-        if whole is None:
+        if not packed:
             ledger.discard(serial, large=True)
         unpacker.close()
 

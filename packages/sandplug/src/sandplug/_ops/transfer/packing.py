@@ -8,8 +8,11 @@ import stat
 import tarfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from ..._wire.scripts import to_bytes
+from ..search.gitignore import for_local_tree
+from ..search.globs import Exclusions
 
 _CHUNK = 2**20
 _KINDS = {
@@ -30,18 +33,28 @@ class Entry:
         return self.status.st_size if stat.S_ISREG(self.status.st_mode) else 0
 
 
-def scan(root: str, skipped: list[str]) -> list[Entry]:
-    """Everything under `root`, each folder before its content."""
+def scan(root: str, skipped: list[str], excluded: Exclusions, *, gitignore: bool) -> list[Entry]:
+    """What is to be sent of `root`, each folder before its content."""
+    top = Path(os.path.realpath(root)).as_posix().rstrip("/")
+    rules = for_local_tree(f"{top}/") if gitignore else None
     entries = [Entry(root, ".", os.stat(root))]
     for entry in entries:
-        if stat.S_ISDIR(entry.status.st_mode):
-            with os.scandir(entry.path) as children:
-                for child in children:
-                    status = child.stat(follow_symlinks=False)
-                    if stat.S_IFMT(status.st_mode) in _KINDS:
-                        entries.append(Entry(child.path, f"{entry.name}/{child.name}", status))
-                    else:
-                        skipped.append(f"{child.path} (not a file, folder or link)")
+        if not stat.S_ISDIR(entry.status.st_mode):
+            continue
+        if rules:
+            rules.read_local(f"{top}{entry.name[1:]}/")
+        with os.scandir(entry.path) as children:
+            for child in children:
+                name, is_dir = f"{entry.name}/{child.name}", child.is_dir(follow_symlinks=False)
+                if excluded.matches(name[2:], is_dir):
+                    continue
+                if rules and rules.ignores(top + name[1:], is_dir):
+                    continue
+                status = child.stat(follow_symlinks=False)
+                if stat.S_IFMT(status.st_mode) in _KINDS:
+                    entries.append(Entry(child.path, name, status))
+                else:
+                    skipped.append(f"{child.path} (not a file, folder or link)")
     return sorted(entries[1:], key=lambda entry: entry.name.split("/"))
 
 

@@ -12,7 +12,7 @@ import os
 import shutil
 import stat
 import tarfile
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -45,7 +45,16 @@ def replacing(target: Path) -> Iterator[BinaryIO]:
 
 
 class Unpacker:
-    def __init__(self, root: Path, limit: int, skip: Callable[[str], None]) -> None:
+    """With `several`, archives may follow each other, as xargs makes them."""
+
+    def __init__(
+        self, root: Path, limit: int, skip: Callable[[str], None], *, several: bool = False
+    ) -> None:
+        self.withheld: dict[str, int] = {}
+        """The distrusted files that the archive has, and their modes."""
+        self._distrusted: set[str] = set()
+        self._several = several
+        self._is_whole = False
         self._is_new = not root.exists()
         root.mkdir(0o700, parents=True, exist_ok=True)
         self._root = Path(os.path.realpath(root))
@@ -59,6 +68,24 @@ class Unpacker:
         self._reader = self._read_archive()
         self._wanted = next(self._reader)
 
+    def distrust(self, names: Iterable[str]) -> None:
+        """These files changed while they were packed, so their content is not to be used."""
+        self._distrusted = {"/".join(_parts(name)) for name in names}
+
+    @contextlib.contextmanager
+    def refill(self, name: str) -> Iterator[Callable[[bytes], None]]:
+        """Takes the content of a withheld file."""
+        *folders, last = name.split("/")
+        target = self._folder(folders) / last
+
+        def write(data: bytes) -> None:
+            self._spend(len(data))
+            file.write(data)
+
+        with replacing(target) as file:
+            yield write
+        target.chmod(self.withheld[name])
+
     def feed(self, data: bytes) -> None:
         self._pending += data if self._wanted else b""
         while self._wanted and len(self._pending) >= self._wanted:
@@ -71,7 +98,7 @@ class Unpacker:
 
     def finish(self) -> None:
         """Links come last, so that nothing is ever written through one."""
-        if self._wanted:
+        if not self._is_whole:
             raise _bad("it ends early")
         for parts, target in self._links:
             self._link(parts, target)
@@ -85,7 +112,10 @@ class Unpacker:
         long_names: dict[bytes, str] = {}
         for _ in range(_MOST_ENTRIES):
             block = yield tarfile.BLOCKSIZE
-            if not any(block):
+            self._is_whole = not any(block)
+            if self._is_whole and self._several:
+                continue
+            if self._is_whole:
                 return
             try:
                 header = tarfile.TarInfo.frombuf(block, "utf-8", "surrogateescape")
@@ -106,6 +136,7 @@ class Unpacker:
 
     def _read_entry(self, header: tarfile.TarInfo) -> _Reader:
         parts = _parts(header.name)
+        is_file = header.islnk() or header.type in (tarfile.REGTYPE, tarfile.AREGTYPE)
         if header.isdir():
             if parts or self._is_new:
                 self._defer(header.name)
@@ -117,14 +148,17 @@ class Unpacker:
         elif header.issym():
             self._defer(header.name + header.linkname)
             self._links.append((parts, header.linkname))
-        elif header.islnk() or header.type in (tarfile.REGTYPE, tarfile.AREGTYPE):
+        elif is_file and "/".join(parts) in self._distrusted:
+            self.withheld["/".join(parts)] = header.mode & 0o777
+            yield from _read_content(0 if header.islnk() else header.size, len)
+        elif is_file:
             target = self._folder(parts[:-1]) / parts[-1]
             with replacing(target) as file:
                 if header.islnk():
                     self._copy(_parts(header.linkname), file)
                 else:
                     self._spend(header.size)
-                    yield from _read_content(header.size, file)
+                    yield from _read_content(header.size, file.write)
             target.chmod(header.mode & 0o777)
             os.utime(target, (min(max(header.mtime, 0), 2**33),) * 2)
         elif header.isdev():
@@ -183,10 +217,10 @@ class Unpacker:
             raise OutputLimitError("The tree has too many folders and links. Download parts of it.")
 
 
-def _read_content(size: int, file: BinaryIO) -> _Reader:
+def _read_content(size: int, write: Callable[[bytes], object]) -> _Reader:
     while size > 0:
         block = yield min(size + -size % tarfile.BLOCKSIZE, 2**20)
-        file.write(block[:size])
+        write(block[:size])
         size -= len(block)
 
 

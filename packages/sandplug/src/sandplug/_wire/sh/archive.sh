@@ -82,28 +82,66 @@ seal() {
   payload | xargs -0r sh -c 'for each; do chmod "${each%% *}" "${each#* }" || exit 255; done' sh
 }
 
-# GNU tar's 1 means that a file such as a log grew meanwhile, and that the archive is whole.
-make_tar() { tar -cf "$1" . || { [ $? = 1 ] && tar --version 2>/dev/null | grep -q GNU; }; }
+# Runs find with these arguments on what the quoted tests in $excluded leave of the current folder.
+find_kept() { eval "find .// -mindepth 1 ${excluded:+$excluded -prune -o} \"\$@\""; }
 
-# Prints "link" or "file", or "tree" with the first $2 bytes of its archive as a second field.
+# Prints an archive, or with exclusions several in a row. GNU tar's 1 means that a file changed
+# meanwhile, and that the archive is whole.
+# shellcheck disable=SC2016
+make_tar() {
+  run_tar='tar -cf - "$@" || { [ $? = 1 ] && tar --version 2>/dev/null | grep -q GNU; } || exit 255'
+  if [ "$excluded" ]; then
+    { printf '.\0' && find_kept -print0; } | xargs -0 sh -c "$run_tar" sh --no-recursion
+  else
+    sh -c "$run_tar" sh .
+  fi
+}
+
+stamps() { find_kept -type f -exec stat -c '%i %s %z' {} + 2>/dev/null; }
+
+# Prints "path//" for each file whose stamp is not in $before: tar may have packed a mix of two
+# versions of it. The client fetches these again.
+# shellcheck disable=SC2046
+changed_files() {
+  after=$(stamps)
+  [ "$after" != "$before" ] || return 0
+  set -- $(printf '%s\n\n%s\n' "$before" "$after" |
+    awk '!NF { later = 1; next } !later { old[$0] } later && !($0 in old) { print "-o -inum", $1 }')
+  [ $# -le 600 ] || fail EAGAIN
+  [ $# = 0 ] || { shift && find_kept -type f \( "$@" \) -exec printf '%s//\n' {} + 2>/dev/null; }
+  return 0
+}
+
+# Prints "link" or "file". For a folder the fields are "tree", the first $2 bytes of its archive,
+# and the files that changed meanwhile. $3 is the tests for what to leave out.
 survey() {
   locate "$1"
+  excluded=$3
   if [ -L "$path" ]; then
     printf link
   elif [ -d "$path" ]; then
     enter "$path"
     printf tree
     next_field
-    { { make_tar - || echo "tar failed" >&2; } 2>&4 | head -c "$2"; } 4>&2
+    before=$(stamps)
+    { { make_tar || echo "tar failed" >&2; } 2>&4 | head -c "$2"; } 4>&2
+    next_field
+    changed_files
   else
     need_file "$path"
     printf file
   fi
 }
 
+# Fields: the path of the archive, and the files that changed meanwhile.
 pack() {
   enter "$1"
+  excluded=$3
   open_state || fail ENOSTATE
-  make_tar "$mine/$2.tar" || { rm -f "$mine/$2.tar" && exit 1; }
+  before=$(stamps)
+  said=$(make_tar 2>&1 >"$mine/$2.tar") || { rm -f "$mine/$2.tar" && echo "$said" >&2 && exit 1; }
   printf %s "$mine/$2.tar"
+  next_field
+  changed_files
+  printf . # A change's answer loses its final newlines.
 }

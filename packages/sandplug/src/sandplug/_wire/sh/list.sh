@@ -12,7 +12,7 @@ list_folder() {
     body="$PWD$newline$token$newline$records$newline$token${newline}0 "
     send_as_text && return
   fi
-  paged list_entries "$1" "$2" .// 1
+  paged list_entries "$1" "$2" '.// 1'
 }
 
 describe_few() {
@@ -26,24 +26,33 @@ describe_few() {
   [ $# -le 1000 ] && records=$(stat -Lc "$record" "$@")$newline
 }
 
-# Fields: the folder, then at most $2 bytes of records for what the tests of find select in $3.
+# Fields: the folder, then at most $2 bytes of records for the selections that follow.
+# Each is the quoted words for a start, a depth and the tests of find.
 # A link has a second record, for its target, unless it dangles.
 list_entries() {
   enter "$1"
   can_read . || fail EACCES
   printf %s "$PWD"
   next_field
-  limit=$2 start=$3 depth=$4
-  shift 4
-  is_there "$start" || return 0
-  list_records "$@" | head -c "$limit"
+  limit=$2 is_busybox=
+  shift 2
+  [ $# = 1 ] || has_gnu_find || is_busybox=1
+  for selection; do eval "list_records $selection"; done | head -c "$limit"
 }
+
+# BusyBox has no -printf.
+has_gnu_find() { find . -maxdepth 0 -printf '' 2>/dev/null; }
 
 # Not %Ts, for which find looks up the time zone again for each file.
 list_records() {
-  walk "$@" ! -type l -printf '=%y %s %.12T@ %p//\n' -o -type l "$@" && return
-  find . -maxdepth 0 -printf '' 2>/dev/null && return
-  forget_complaints # BusyBox has no -printf.
+  start=$1 depth=$2
+  shift 2
+  is_there "$start" || return 0
+  if [ -z "$is_busybox" ]; then
+    walk "$@" ! -type l -printf '=%y %s %.12T@ %p//\n' -o -type l "$@" && return
+    has_gnu_find && return
+    forget_complaints
+  fi
   walk "$@" ! -type l -exec stat -c "$record" {} + -o -type l "$@" || :
 }
 

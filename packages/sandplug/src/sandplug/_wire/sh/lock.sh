@@ -5,11 +5,16 @@
 lock() {
   # The id of a mount tells apart processes whose pids mean different things.
   { read -r space _ </proc/self/mountinfo; } 2>/dev/null || space=0
+  tries=0
   for base in "$2" /tmp /var/tmp /dev/shm; do
     until mark_as_ours "$base/.sandplug-lock.$1" 2>/dev/null; do
       if [ -L "$base/.sandplug-lock.$1" ]; then
+        is_ours "$base/.sandplug-lock.$1" && return
         break_if_dead "$base/.sandplug-lock.$1"
-        sleep "0.0$((${self%%.*} % 4 + 1))"
+        # Ever longer, or many who wait would take the processor from the holder.
+        [ "$tries" -ge 20 ] || tries=$((tries + 1))
+        nap=$((100 + tries + ${self%%.*} % (tries + 1)))
+        sleep "0.${nap#1}"
       else
         # Going on to the next folder after a mere release would give the lock two holders.
         refusal=$(could_take "$base/.sandplug-lock.$1" 2>&1) || continue 2
@@ -23,6 +28,12 @@ lock() {
 }
 
 mark_as_ours() { LC_ALL=C ln -sn "$space-$self.$token" "$1"; }
+
+# A patch has the token TOKENxN for its Nth file, and two of its files may have the same lock.
+is_ours() {
+  case $token in *x*) ;; *) return 1 ;; esac
+  case $(readlink "$1") in *".${token%x*}x"*) ;; *) return 1 ;; esac
+}
 
 could_take() { { [ ! -e "$1" ] || [ -L "$1" ]; } && mark_as_ours "$1.$token" && rm -f "$1.$token"; }
 

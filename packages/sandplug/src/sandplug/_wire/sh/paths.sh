@@ -4,8 +4,16 @@
 locate() {
   case $1 in
     /*) path=$1 ;;
+    \~ | \~/*) find_home && path=$home${1#?} ;;
     *) path=${workdir%/}/$1 ;;
   esac
+}
+
+# The client sets $home if the sandbox's variables give one.
+find_home() {
+  home=${home:-$HOME}
+  [ "$home" ] || home=$(awk -F : -v uid="$(id -u)" '$3 == uid { print $6; exit }' /etc/passwd)
+  case $home in /*) ;; *) fail ENOENT ;; esac
 }
 
 # The kernel is asked, as BusyBox's test says yes to any root, even one without capabilities.

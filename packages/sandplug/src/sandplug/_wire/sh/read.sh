@@ -14,18 +14,23 @@ read_text() {
   paged read_page "$@"
 }
 
-# Fields: the whole file, if it has at most $4 bytes. Otherwise its line and byte counts, its
-# start, its last byte, and at most $5 bytes of the $3 lines from line $2 on.
+# Fields: the whole file, if it is small. Otherwise its start, its line and byte counts, its last
+# byte, and at most $5 bytes of the $3 lines from line $2 on.
 read_page() {
   need_file "$1"
+  if [ "$raw" ]; then
+    # POSIX fixes the form of dd's count: here no whole block, and at most one part of a block.
+    { copied=$(dd if="$path" bs="$4" count=2 2>&1 >&4); } 4>&1 || { echo "$copied" >&2 && exit 1; }
+    case $copied in '0+'[01]' '*) return ;; esac
+    next_field
+  fi
   counts=$(wc -lc <"$path") || exit
-  if [ "${counts##* }" -le "$4" ]; then
-    head -c "$5" "$path"
-    return
+  if [ -z "$raw" ]; then
+    [ "${counts##* }" -gt "$4" ] || { head -c "$5" "$path"; return; }
+    head -c 1024 "$path" || exit
+    next_field
   fi
   printf %s "$counts"
-  next_field
-  head -c 1024 "$path" || exit
   next_field
   tail -c 1 "$path" || exit
   next_field

@@ -17,56 +17,72 @@ follow_link() {
   done
 }
 
+# One stat serves both the file and its draft.
 describe() {
-  details=$(stat -c '%h %i %a %u:%g %s' "$path") || exit
+  details=$(stat -c '%h %i %a %u:%g %s' "$path" "$draft") || exit
   # shellcheck disable=SC2086
   set -- $details
-  links=$1 inode=$2 mode=$3 owner=$4 size=$5
+  links=$1 inode=$2 mode=$3 owner=$4 size=$5 draft_mode=$8 draft_owner=$9
 }
 
 begin() {
-  held='' draft='' backup='' links=''
   trap clean_up EXIT
   trap 'exit 1' INT TERM
-  folder=${path%/*}
-  if [ -e "$path" ]; then
-    need_regular
-    # A running program cannot be opened for writing, but it can be replaced.
-    { true >>"$path"; } 2>/dev/null || case $({ true >>"$path"; } 2>&1) in
-      *busy) ;;
-      *) true >>"$path" || exit ;;
-    esac
-    # The inode changes with every rename, so the lock goes by name, unless there are several.
-    name=${path##*/}
-    [ "${#name}" -lt 200 ] || name=long
-    lock "$name" "$folder"
-    describe
-    if [ "$links" -gt 1 ]; then
-      rm -f "$held"
-      held=
-      lock "$inode" /tmp
-      describe
-    fi
-    [ -w "$folder/" ] || { open_state && folder=$mine; } || fail EACCES
-    umask "$(((~0$mode >> 6) & 5))$(((~0$mode >> 3) & 7))$((~0$mode & 7))"
-  fi
-  draft=$folder/.sandplug-draft.$token
+  open_draft
 }
 
-# $1 is the size that the draft must have, and $2 a mode to give it.
+open_draft() {
+  held='' draft='' backup='' links='' mode='' draft_mode='' folder=${path%/*}
+  if [ ! -e "$path" ]; then
+    draft=$folder/.sandplug-draft.$token
+    return
+  fi
+  need_regular
+  # A running program cannot be opened for writing, but it can be replaced.
+  { true >>"$path"; } 2>/dev/null || case $({ true >>"$path"; } 2>&1) in
+    *busy) ;;
+    *) true >>"$path" || exit ;;
+  esac
+  lock_by_name
+  [ -w "$folder/" ] || { open_state && folder=$mine; } || fail EACCES
+  draft=$folder/.sandplug-draft.$token
+  true >"$draft" || exit
+  describe
+  if [ "$links" -gt 1 ]; then
+    rm -f "$held"
+    held=
+    lock "$inode" /tmp
+    describe
+  fi
+  # Someone who may not read the file could have opened this draft.
+  if [ $((0$draft_mode & ~0$mode & 077)) != 0 ]; then
+    rm -f "$draft" && (umask 077 && true >"$draft") || exit
+    draft_mode=
+  fi
+}
+
+# The inode changes with every rename, so the lock goes by name, unless there are several.
+lock_by_name() {
+  name=${path##*/}
+  [ "${#name}" -lt 200 ] || name=long
+  lock "$name" "${path%/*}"
+}
+
+# Fails unless the file has the MD5 digest $1.
+need_digest() {
+  [ -f "$path" ] || fail EAGAIN
+  digest=$(md5sum <"$path") || exit
+  [ "${digest%% *}" = "$1" ] || fail EAGAIN
+}
+
+# $1 is the size of the draft, which the caller has checked, and $2 a mode to give it.
 commit() {
   wanted=${2:-$mode}
-  if [ "$links$2" ]; then
-    details=$(stat -c '%s %a %u:%g' "$draft") || exit
-    # shellcheck disable=SC2086
-    set -- "$1" $details
-    [ "$1" = "$2" ] || fail ENOSPC
-    if [ "$links" ] && ! can_rename "$4"; then
-      rewrite "$1"
-      return
-    fi
-    [ "$3" = "$wanted" ] || chmod "$wanted" "$draft" || exit
+  if [ "$links" ] && ! can_rename; then
+    rewrite "$1"
+    return
   fi
+  [ "$draft_mode" = "$wanted" ] || chmod "$wanted" "$draft" || exit
   if [ -z "$links" ]; then
     mv -f "$draft" "$path" || exit
   elif ! mv -f "$draft" "$path" 2>/dev/null; then
@@ -78,13 +94,13 @@ commit() {
 
 can_rename() {
   [ "$links" = 1 ] && [ "$folder" = "${path%/*}" ] || return
-  [ "$1" = "$owner" ] || chown "$owner" "$draft" 2>/dev/null
+  [ "$draft_owner" = "$owner" ] || chown "$owner" "$draft" 2>/dev/null
 }
 
 # Writes over the old bytes rather than freeing them, so that rolling back needs no new space.
 rewrite() {
   backup=$draft.old
-  cat "$path" >"$backup" || exit
+  (umask 077 && exec cat "$path" >"$backup") || exit
   trap '' INT TERM
   if ! overwrite "$draft" "$1"; then
     overwrite "$backup" "$size" || { echo "the old content is in $backup" >&2 && backup=; }

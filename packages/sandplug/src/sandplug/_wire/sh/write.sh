@@ -6,12 +6,8 @@ write_file() {
   case $path in */) fail EISDIR ;; esac
   follow_link
   make_parents
-  mode=
   begin
-  if [ "$3" ]; then
-    digest=$(md5sum <"$path") || exit
-    [ "${digest%% *}" = "$3" ] || fail EAGAIN
-  fi
+  [ -z "$3" ] || need_digest "$3"
   receive "$draft"
   commit "$length" "$2"
 }

@@ -1,0 +1,1 @@
+"""Applying patches to several files at once."""
