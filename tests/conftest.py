@@ -4,6 +4,7 @@ import signal
 import tempfile
 from pathlib import Path
 
+import certifi
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -39,6 +40,20 @@ def private_state():
         patch.delenv("SANDPLUG_SANDBOX", raising=False)
         yield folder
     shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_authority(request, private_state):
+    """Each new SDK client reads the trust store, which takes 0.1 s. Emulators need none of it."""
+    folder = request.path.parent.name
+    is_emulated = any(request.config.rootpath.glob(f"packages/sandplug-{folder}/src/*/emulator"))
+    with pytest.MonkeyPatch.context() as patch:
+        if is_emulated or folder in ("everywhere", "kit", "manual", "promises"):
+            first, end, _ = Path(certifi.where()).read_bytes().partition(b"END CERTIFICATE-----")
+            (store := Path(private_state, "one-authority.pem")).write_bytes(first + end)
+            for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"):
+                patch.setenv(name, str(store))
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -1,36 +1,30 @@
 """The contract where the utilities are rust-coreutils', as on Ubuntu 25.10 and later.
 
-Run by `nox -s rust_coreutils`. `$RUST_COREUTILS` names the program, if it is not Debian's.
+`nox -s rust_coreutils` unpacks Debian 13's packages, without GNU's coreutils, and names the folder
+in `$RUST_COREUTILS_ROOT`. Debian 12's version will not do: its `dd` drops bytes.
 """
 
 import contextlib
 import os
-import shutil
-import subprocess
-import tempfile
 from pathlib import Path
 
 import pytest
 
 from sandplug import create_sandbox
 from sandplug.testing import ProviderContract
-from tests.support.backends import Inside, tool
+from tests.support.backends import Inside
 
 
 @contextlib.contextmanager
 def rust_backend():
-    program = os.environ.get("RUST_COREUTILS") or tool("coreutils")
-    usage = subprocess.run([program], capture_output=True, text=True).stdout
-    utilities = usage.partition("functions:")[2].replace(",", " ").split()
-    with tempfile.TemporaryDirectory() as folder:
-        os.chmod(folder, 0o755)
-        shutil.copy(program, f"{folder}/coreutils")
-        for name in utilities:
-            Path(folder, name).symlink_to("coreutils")
-        options = {"mounts": f"{folder}:/rust", "env": {"PATH": "/rust:/usr/bin:/bin"}}
-        with create_sandbox("local", **options) as outer:
-            assert outer.execute('readlink "$(command -v ln)"').output == "coreutils\n"
-            yield Inside(outer)
+    root = Path(os.environ["RUST_COREUTILS_ROOT"])
+    utilities = {path.name: "coreutils" for path in root.glob("usr/lib/cargo/bin/coreutils/*")}
+    for name, program in {**utilities, "awk": "mawk"}.items():
+        with contextlib.suppress(FileExistsError):
+            (root / "usr/bin" / name).symlink_to(program)
+    with create_sandbox("local", rootfs=root) as outer:
+        assert outer.execute("readlink /usr/bin/ln").output == "coreutils\n"
+        yield Inside(outer)
 
 
 class TestRustCoreutils(ProviderContract):
