@@ -2,6 +2,7 @@ import contextlib
 import os
 import shutil
 import tempfile
+import threading
 
 import pytest
 
@@ -9,6 +10,7 @@ from sandplug import list_sandboxes, open_sandbox
 from sandplug._config import spec as specs
 from sandplug._lifecycle import ownership
 from sandplug._provider import waiting
+from sandplug._sessions import locks
 from tests.lifecycle.cloud import CloudProvider, Service
 from tests.lifecycle.helpers import eventually
 
@@ -54,3 +56,14 @@ def script(tmp_path):
 @pytest.fixture(params=["bwrap", "unshare"])
 def spec(request):
     return f"local?engine={request.param}"
+
+
+@pytest.fixture
+def many_machines(monkeypatch, tmp_path):
+    """Each thread stands for a machine, and has its own folder of locks."""
+
+    def folder():
+        (path := tmp_path / threading.current_thread().name).mkdir(exist_ok=True)
+        return str(path)
+
+    monkeypatch.setattr(locks, "_folder", folder)

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from sandplug import ProviderError, _cli, create_sandbox, list_sandboxes
+from sandplug import ProviderError, Sessions, _cli, create_sandbox, list_sandboxes
 from sandplug._cli import inspecting
 from sandplug._lifecycle import marks, ownership
 from tests.lifecycle.cloud import CloudProvider
@@ -46,6 +46,31 @@ def test_create_ls_and_rm(cli, script, state):
     code, _, complaint = cli("rm", uri)
     assert code == 0 and "gone already" in complaint
     assert json.loads(cli("ls", "--json")[1]) == [] == leftovers(state)
+
+
+def test_ls_shows_leases_and_filters_by_label(cli, local):
+    def leased(*options):
+        return [entry["leased"] for entry in json.loads(cli("ls", "--json", *options)[1])]
+
+    with Sessions("local", labels={"team": "a=b"}).lease("k"):
+        assert leased() == [None, True]
+        assert [line.split()[-1] for line in cli("ls")[1].splitlines()] == ["LEASED", "-", "yes"]
+    assert leased("-l", "team=a=b") == leased("--label", "team") == [False]
+    assert leased("-l", "team=a") == leased("-l", "team", "-l", "other") == []
+    assert "NAME=VALUE" in cli("ls", "-l", "=a")[2]
+
+
+def test_ps_lists_what_was_spawned(cli, local):
+    local.spawn("exit 3").wait()
+    server = local.spawn("sleep 60\n")
+    _, first, second = cli("ps", local.uri)[1].splitlines()
+    assert first.split()[1:] == ["exited", "3", "exit", "3"]
+    assert second.split()[:3] == [server.id, "running", "sleep"]
+    assert [each["exit_code"] for each in json.loads(cli("ps", local.uri, "--json")[1])] == [
+        3,
+        None,
+    ]
+    assert "uri" in cli("ps", "local")[2]
 
 
 def test_a_sandbox_whose_uri_reaches_nobody_is_destroyed(state):

@@ -23,7 +23,7 @@ from sandplug import (
     reap,
 )
 from sandplug._lifecycle import marks
-from sandplug._sessions import bindings, locks
+from sandplug._sessions import bindings
 from tests.lifecycle.cloud import KEY
 from tests.lifecycle.helpers import eventually, leftovers, output_of, program
 
@@ -42,12 +42,6 @@ def visit(sessions, *key):
 @pytest.fixture(params=["local", "cloud"])
 def provider(request, cloud):
     return request.param
-
-
-@pytest.fixture
-def many_machines(monkeypatch):
-    """Leases on different machines share no lock."""
-    monkeypatch.setattr(locks, "_try_lock", lambda _: True)
 
 
 def test_a_key_keeps_its_sandbox_until_it_is_ended(provider, script, state):
@@ -115,6 +109,9 @@ def test_different_keys_have_different_digests(keys):
         (lambda: Sessions("local", on_gone="ignore"), "on_gone"),
         (lambda: Sessions("local", store=[]), "mapping"),
         (lambda: Sessions("local", namespace=None), "namespace"),
+        (lambda: Sessions("local").lease("k", wait=-1), "wait"),
+        (lambda: Sessions("local", max_sandboxes=0), "max_sandboxes"),
+        (lambda: Sessions("local", lease_timeout=0), "lease_timeout"),
         (lambda: Sessions("local", tll=5), "ttl"),
         (lambda: Sessions("local", setup_script_path="/no/such.sh"), "such.sh"),
     ],
@@ -175,7 +172,7 @@ def test_racing_processes_share_one_sandbox_and_never_overlap():
                     sb.run("mkdir mine && echo >> turns && sleep 0.005 && rmdir mine", check=True)
                     turns += 1
             except SandboxBusyError:
-                pass
+                time.sleep(0.01)
     """
     with contextlib.ExitStack() as stack:
         racers = [stack.enter_context(program(source)) for _ in range(3)]
@@ -193,7 +190,7 @@ def test_racing_processes_share_one_sandbox_and_never_overlap():
 )
 def test_racing_machines_end_up_with_one_sandbox_set_up_once(cloud, many_machines, script, clock):
     def race(_):
-        with Sessions("cloud", setup_script_path=setup).lease("k") as sb:
+        with Sessions("cloud", setup_script_path=setup).lease("k", wait=60) as sb:
             return sb.id, sb.is_new, sb.read("log").text
 
     setup = script("sleep 0.3; echo once >> log")

@@ -18,6 +18,7 @@ from .._provider.base import MARK_LABEL, Provider
 from .._provider.waiting import retrying
 from .._results import SandboxInfo, SnapshotInfo
 from .._sessions import locks
+from .._telemetry import Subject, about
 from . import marks, ownership
 
 logger = logging.getLogger("sandplug")
@@ -113,7 +114,8 @@ def _reap_resources(template: Provider[Any]) -> None:
 
 def _list_snapshots(target: Target) -> list[SnapshotInfo]:
     with contextlib.closing(target.provider) as provider:
-        return sorted(retrying(lambda: list(provider.list_snapshots())), key=_seniority)
+        found = sorted(retrying(lambda: list(provider.list_snapshots())), key=_seniority)
+    return [dataclasses.replace(info, labels=_users_labels(info.labels)) for info in found]
 
 
 def _delete_snapshot(target: Target, snapshot_id: str) -> None:
@@ -133,13 +135,17 @@ def listed(template: Provider[Any], labels: Mapping[str, str]) -> list[SandboxIn
     return sorted((info for info in found.values() if marks.is_ours(info.mark)), key=_seniority)
 
 
-def destroy_all(template: Provider[Any], sandboxes: Iterable[SandboxInfo]) -> None:
+def destroy_all(
+    template: Provider[Any], sandboxes: Iterable[SandboxInfo], namespace: str | None = None
+) -> None:
     failures = []
     for info in sandboxes:
+        subject = Subject(template.name, info.id, _users_labels(info.labels), namespace)
         try:
-            ownership.destroy_by_id(ownership.sibling(template), info.id)
+            ownership.destroy_by_id(ownership.sibling(template), info.id, subject)
         except SandboxError as error:
-            logger.warning("Could not destroy %s sandbox %s: %s", template.name, info.id, error)
+            with about(subject):
+                logger.warning("Could not destroy %s sandbox %s: %s", template.name, info.id, error)
             failures.append(error)
     if failures:
         raise failures[0]
@@ -150,6 +156,9 @@ def _seniority(info: SandboxInfo | SnapshotInfo) -> tuple[float, str]:
 
 
 def _for_users(provider: Provider[Any], info: SandboxInfo) -> SandboxInfo:
-    labels = {name: text for name, text in info.labels.items() if not name.startswith("sandplug")}
     uri = format_uri(provider, info.id, provider.location)
-    return dataclasses.replace(info, labels=labels, uri=uri)
+    return dataclasses.replace(info, labels=_users_labels(info.labels), uri=uri)
+
+
+def _users_labels(labels: Mapping[str, str]) -> dict[str, str]:
+    return {name: text for name, text in labels.items() if not name.startswith("sandplug")}
