@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from ._closing import Closing
@@ -18,6 +18,7 @@ from ._ops.code import interpreters, skills
 from ._ops.commands import processes, running
 from ._ops.commands.processes import Spawned
 from ._ops.files import editing, listing, reading, writing
+from ._ops.patches import applying
 from ._ops.search import searching
 from ._ops.transfer import copying
 from ._process import Process
@@ -29,6 +30,7 @@ from ._results import (
     CodeResult,
     Endpoint,
     ExecuteResponse,
+    FileChange,
     FileInfo,
     GrepMatch,
     Listing,
@@ -478,6 +480,29 @@ class Sandbox(Facade, Closing):
         """The async twin of `edit`."""
         return await self._ado(editing.edit, path, old, new, replace_all, encoding=encoding)
 
+    def apply_patch(self, text: str, *, cwd: StrPath | None = None) -> list[FileChange]:
+        """Apply a patch in Codex's format, or a unified diff. All its files change, or none.
+
+        Line numbers are only hints. Endings, encodings and modes are kept, as by `edit`. A patch
+        may have 1,000 files of up to 64 MiB each.
+
+        Args:
+            cwd: The folder that the patch's paths start from.
+
+        Returns:
+            What happened to each file, in the patch's order.
+
+        Raises:
+            EditError: The patch is malformed, or its lines are not in the file. It says which.
+            FileNotFoundError: A file to change, move or delete is not there.
+            BinaryFileError: A file to change holds a NUL.
+        """
+        return self._do(applying.apply_patch, text, cwd=cwd)
+
+    async def aapply_patch(self, text: str, *, cwd: StrPath | None = None) -> list[FileChange]:
+        """The async twin of `apply_patch`."""
+        return await self._ado(applying.apply_patch, text, cwd=cwd)
+
     def ls(self, path: StrPath = ".") -> Listing[FileInfo]:
         """A folder's entries, hidden ones too, sorted by path."""
         return self._do(listing.ls, path)
@@ -486,18 +511,25 @@ class Sandbox(Facade, Closing):
         """The async twin of `ls`."""
         return await self._ado(listing.ls, path)
 
-    def glob(self, pattern: str, path: StrPath = ".") -> Listing[FileInfo]:
+    def glob(
+        self, pattern: str, path: StrPath = ".", *, gitignore: bool = False
+    ) -> Listing[FileInfo]:
         """The files and folders under `path` that match, sorted by path.
 
         `*`, `?` and `[a-z]` match within a name, hidden ones too; `**` matches any number of
         folders, and `{a,b}` either text. Wildcards do not lead through links. A pattern that starts
-        with `/` ignores `path`.
-        """
-        return self._do(listing.glob, pattern, path)
+        with `/` or `~/` ignores `path`.
 
-    async def aglob(self, pattern: str, path: StrPath = ".") -> Listing[FileInfo]:
+        Args:
+            gitignore: Leave out `.git` and what git would ignore. It needs no repository or git.
+        """
+        return self._do(listing.glob, pattern, path, gitignore=gitignore)
+
+    async def aglob(
+        self, pattern: str, path: StrPath = ".", *, gitignore: bool = False
+    ) -> Listing[FileInfo]:
         """The async twin of `glob`."""
-        return await self._ado(listing.glob, pattern, path)
+        return await self._ado(listing.glob, pattern, path, gitignore=gitignore)
 
     def grep(
         self,
@@ -508,6 +540,8 @@ class Sandbox(Facade, Closing):
         regex: bool = False,
         ignore_case: bool = False,
         max_count: int = 1000,
+        context: int = 0,
+        gitignore: bool = False,
     ) -> Listing[GrepMatch]:
         """The first `max_count` matching lines in a file or under a folder, by path and line.
 
@@ -518,6 +552,8 @@ class Sandbox(Facade, Closing):
             pattern: Literal text or, with `regex`, a regular expression in Python's syntax without
                 lookaround and backreferences.
             glob: Search only the files that match. Without a `/`, it matches names at any depth.
+            context: How many lines, up to 1,000, each match gets as `before` and as `after`.
+            gitignore: Leave out `.git` and what git would ignore. It needs no repository or git.
         """
         return self._do(
             searching.grep,
@@ -527,6 +563,8 @@ class Sandbox(Facade, Closing):
             regex=regex,
             ignore_case=ignore_case,
             max_count=max_count,
+            context=context,
+            gitignore=gitignore,
         )
 
     async def agrep(
@@ -538,6 +576,8 @@ class Sandbox(Facade, Closing):
         regex: bool = False,
         ignore_case: bool = False,
         max_count: int = 1000,
+        context: int = 0,
+        gitignore: bool = False,
     ) -> Listing[GrepMatch]:
         """The async twin of `grep`."""
         return await self._ado(
@@ -548,6 +588,8 @@ class Sandbox(Facade, Closing):
             regex=regex,
             ignore_case=ignore_case,
             max_count=max_count,
+            context=context,
+            gitignore=gitignore,
         )
 
     def stat(self, path: StrPath) -> FileInfo:
@@ -583,6 +625,8 @@ class Sandbox(Facade, Closing):
         remote: StrPath,
         *,
         progress: Callable[[int, int], object] | None = None,
+        gitignore: bool = False,
+        exclude: str | Iterable[str] = (),
     ) -> None:
         """Copy a file or a tree of the caller's to the path `remote`, in flat memory.
 
@@ -591,8 +635,12 @@ class Sandbox(Facade, Closing):
 
         Args:
             progress: Gets the bytes done and the total. The async twin calls it from a thread.
+            gitignore: Leave out `.git` and what git would ignore. It needs no repository or git.
+            exclude: Globs for what to leave out of a tree. Without a `/`, one matches at any depth.
         """
-        self._do(copying.upload, local, remote, progress=progress)
+        self._do(
+            copying.upload, local, remote, progress=progress, gitignore=gitignore, exclude=exclude
+        )
 
     async def aupload(
         self,
@@ -600,9 +648,13 @@ class Sandbox(Facade, Closing):
         remote: StrPath,
         *,
         progress: Callable[[int, int], object] | None = None,
+        gitignore: bool = False,
+        exclude: str | Iterable[str] = (),
     ) -> None:
         """The async twin of `upload`."""
-        await self._ado(copying.upload, local, remote, progress=progress)
+        await self._ado(
+            copying.upload, local, remote, progress=progress, gitignore=gitignore, exclude=exclude
+        )
 
     def download(
         self,
@@ -611,6 +663,7 @@ class Sandbox(Facade, Closing):
         *,
         progress: Callable[[int, int], object] | None = None,
         max_bytes: int = 16 * 2**30,
+        exclude: str | Iterable[str] = (),
     ) -> None:
         """Copy a file or a tree out of the sandbox to the path `local`, in flat memory.
 
@@ -621,8 +674,11 @@ class Sandbox(Facade, Closing):
         Args:
             progress: Gets the bytes done and the total.
             max_bytes: More than this raises `OutputLimitError`, so a sandbox cannot fill your disk.
+            exclude: Globs for what to leave out of a tree. Without a `/`, one matches at any depth.
         """
-        self._do(copying.download, remote, local, progress=progress, max_bytes=max_bytes)
+        self._do(
+            copying.download, remote, local, progress=progress, max_bytes=max_bytes, exclude=exclude
+        )
 
     async def adownload(
         self,
@@ -631,9 +687,12 @@ class Sandbox(Facade, Closing):
         *,
         progress: Callable[[int, int], object] | None = None,
         max_bytes: int = 16 * 2**30,
+        exclude: str | Iterable[str] = (),
     ) -> None:
         """The async twin of `download`."""
-        await self._ado(copying.download, remote, local, progress=progress, max_bytes=max_bytes)
+        await self._ado(
+            copying.download, remote, local, progress=progress, max_bytes=max_bytes, exclude=exclude
+        )
 
     def list_skills(self, directories: Sequence[StrPath] = ()) -> Listing[Skill]:
         """The skills in these directories of the sandbox, by name, without their instructions.
