@@ -22,6 +22,7 @@ _MODULES = {
     "run": "running",
     "create": "managing",
     "ls": "managing",
+    "ps": "managing",
     "cp": "copying",
     "rm": "managing",
     "reap": "managing",

@@ -13,6 +13,7 @@ from .concurrency import AsyncRules, ConcurrencyRules
 from .edits import EditRules
 from .expiry import EarlyExpiryRules, LateExpiryRules
 from .files import FileRules, ReadingRules
+from .leases import LeaseRules
 from .lifecycle import LifecycleRules, SetupRules
 from .options import OptionRules, PrivacyRules
 from .processes import ProcessRules, TimeoutRules
@@ -31,6 +32,7 @@ class ProviderContract(
     LateExpiryRules,
     AssumptionRules,
     ServiceRules,
+    LeaseRules,
     SessionRules,
     StorageRules,
     AbilityRules,
