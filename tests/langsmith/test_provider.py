@@ -1,5 +1,6 @@
 """What is particular to LangSmith. Where a trap is tested, the bare SDK first falls into it."""
 
+import functools
 import json
 import subprocess
 import sys
@@ -13,12 +14,15 @@ from sandplug import (
     ConfigError,
     ProviderError,
     SandboxGoneError,
+    UnsupportedError,
     create_sandbox,
     open_sandbox,
 )
 from sandplug.provider import Launch, Request
 from sandplug.testing.emulation import Fault
 from sandplug_langsmith._provider import LangSmithProvider
+from tests.support.cloud_faults import wait_until
+from tests.support.logged_services import killed_after, readable
 
 GIB = 2**30
 pytestmark = pytest.mark.usefixtures("nothing_left")
@@ -214,6 +218,81 @@ def test_a_snapshot_survives_a_lost_reply_and_others_are_left_alone(emulator, sh
     for _ in range(2):
         sandplug.delete_snapshot("langsmith", snapshot)
     assert not sandplug.list_snapshots("langsmith")
+
+
+def test_a_snapshot_in_use_is_named_and_stays(shared):
+    snapshot = shared.snapshot()
+    with create_sandbox("langsmith", snapshot=snapshot) as child:
+        with pytest.raises(ProviderError, match=f"in use.*{child.id}"):
+            sandplug.delete_snapshot("langsmith", snapshot)
+        assert sandplug.list_snapshots("langsmith")
+    sandplug.delete_snapshot("langsmith", snapshot)
+    assert not sandplug.list_snapshots("langsmith")
+
+
+@pytest.mark.parametrize("lost", [False, True])
+@pytest.mark.parametrize("network", ["off", "example.com"])
+def test_a_replaced_allow_list_is_refused(emulator, monkeypatch, network, lost):
+    monkeypatch.setattr(emulator, "managed_hosts", ["example.com", "*.example.org"])
+    emulator.faults.add(Fault(r"^POST .*/boxes$", after=True, times=int(lost)))
+    with pytest.raises(UnsupportedError, match=r"example\.org.*Enterprise"):
+        open_sandbox("langsmith", network=network, keep=True)
+    assert not emulator.faults.count("/execute/")
+
+
+def test_a_hidden_value_goes_only_to_the_proxy(emulator, monkeypatch):
+    monkeypatch.setenv("API_TOKEN", secret := "hush-3f9a")
+    spec = "langsmith?hidden_env.API_TOKEN=api.example.com&hidden_headers.API_TOKEN=x-key: {}"
+    with create_sandbox(spec) as sandbox, create_sandbox(sandbox.uri) as again:
+        assert again.execute("echo $API_TOKEN").output == "hidden-api_token\n"
+        assert secret not in sandbox.execute("env").output + sandbox.uri
+        added = functools.partial(emulator.boxes.added_headers, sandbox.id)
+        assert added("https://api.example.com/v1") == {"X-Key": secret}
+        assert added("http://api.example.com/v1") == added("https://example.com/") == {}
+        assert secret not in str(sandbox.native._client.boxes.retrieve(sandbox.id))
+
+
+def test_a_volume_is_made_once_and_outlives_its_sandbox(emulator):
+    emulator.faults.add(Fault("^POST .*/volumes$", after=True))
+    with create_sandbox("langsmith?volumes./data=notes&volume_size=2GiB") as sandbox:
+        sandbox.write("/data/note", "kept")
+        with pytest.raises(ProviderError, match="attached to another"):
+            open_sandbox("langsmith?volumes./data=notes")
+    with create_sandbox("langsmith?volumes./mnt/old=notes") as sandbox:
+        assert sandbox.read("/mnt/old/note").text == "kept"
+    assert emulator.faults.count("^POST .*/volumes$") == 1
+    assert emulator.volumes.views["notes"]["size_bytes"] == 2 * GIB
+
+
+def test_a_workspace_without_volumes_says_so(emulator, monkeypatch):
+    monkeypatch.setattr(emulator, "has_volumes", False)
+    with pytest.raises(UnsupportedError, match="no volumes"):
+        open_sandbox("langsmith?volumes./data=notes")
+
+
+def test_what_is_written_stays_out_of_the_history(emulator, shared):
+    shared.write(".env", "KEY=hush-3f9a")
+    assert "hush-3f9a" not in readable(emulator.dataplane.history)
+    assert shared.execute("cat .env; env | grep -c SANDPLUG_STDIN").output == "KEY=hush-3f9a0\n"
+
+
+def test_the_record_of_a_sandbox_gives_its_options(provider):
+    options = {"network": False, "cpu": 2, "memory": 4 * GIB, "ttl": 120, "retention": 180}
+    with create_sandbox("langsmith", **options) as sandbox:
+        assert provider.attach(sandbox.id).recorded_options() == options
+
+
+def test_the_builder_of_a_dead_process_is_reaped_and_else_expires(emulator, tmp_path):
+    (tmp_path / "Dockerfile").write_text("FROM debian\nRUN true")
+    fault = emulator.faults.add(Fault("/upload", delay=600))
+    with killed_after(emulator, f"langsmith?dockerfile={tmp_path}/Dockerfile"):
+        wait_until(lambda: not fault.times)
+        _, builder = emulator.machines.living()
+        sandplug.reap("langsmith")
+        assert builder.alive
+    assert builder.expires < time.time() + 3600
+    sandplug.reap("langsmith")
+    assert not builder.alive
 
 
 def test_a_pause_and_an_endpoint_get_past_failures(emulator):

@@ -1,4 +1,4 @@
-"""LangSmith's options, and the arguments of a create that they come to."""
+"""LangSmith's options, and the fields of a create that they come to."""
 
 from __future__ import annotations
 
@@ -7,12 +7,15 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, SecretStr, model_validator
 
-from sandplug.provider import AnyCase, Duration, Options, Size, split_hosts
+from sandplug.provider import AnyCase, Duration, HeaderOptions, Size, split_hosts
 
 GIB = 2**30
+# An empty list may mean no filter, so `off` allows one name that can never exist.
+_NO_HOST = "sandplug.invalid"
+_MOST_VOLUMES = 4
 
 
-class LangSmithOptions(Options):
+class LangSmithOptions(HeaderOptions):
     connection_options = frozenset({"api_key", "endpoint"})
 
     image: str | None = Field(None, description="An image, built once into a reusable snapshot.")
@@ -21,6 +24,7 @@ class LangSmithOptions(Options):
     ttl: Duration = Field(3600.0, ge=60, description="Stop after this long without use.")
     retention: Duration = Field(60.0, ge=60, description="Delete this long after a stop.")
     disk: Size | None = Field(None, description="The disk's size.")
+    volume_size: Size = Field(10 * GIB, description="The size of a volume that has to be made.")
     architecture: Annotated[Literal["amd64", "arm64"] | None, AnyCase] = Field(
         None, description="`amd64` or `arm64`."
     )
@@ -34,7 +38,31 @@ class LangSmithOptions(Options):
         split_hosts(self.network)  # Refuses an entry that could match no host.
         if (self.memory or 0) > 64 * GIB or (self.cpu or 0) > 32:
             raise ValueError("the most on offer is cpu=32 and memory=64GiB")
+        if len(self.volumes) > _MOST_VOLUMES:
+            raise ValueError(f"LangSmith attaches at most {_MOST_VOLUMES} volumes")
         return self
+
+    def allow_list(self) -> list[str] | None:
+        """`None` if the network is not restricted."""
+        if self.network in (None, True):
+            return None
+        return list(self.network) if isinstance(self.network, tuple) else [_NO_HOST]
+
+    def create_fields(self) -> dict[str, Any]:
+        """They hold the values of `hidden_env`."""
+        volumes = [{"volume": name, "mount_path": path} for path, name in self.volumes.items()]
+        fields = {
+            "idle_ttl_seconds": _whole_minutes(self.ttl),
+            "delete_after_stop_seconds": _whole_minutes(self.retention),
+            "persistent": True,
+            "architecture": self.architecture,
+            "fs_capacity_bytes": self.disk,
+            "run_config": self.user and {"user": self.user},
+            "volumes": volumes,
+            "proxy_config": self._proxy_config(),
+            **self._size(),
+        }
+        return {name: value for name, value in fields.items() if value}
 
     def _size(self) -> dict[str, int]:
         """The smallest machine with at least the cores and memory asked for."""
@@ -44,20 +72,48 @@ class LangSmithOptions(Options):
         memory = self.memory or min(cores * 4, 64) * GIB
         return {"vcpus": cores, "mem_bytes": max(memory, cores * 2 * GIB)}
 
-    def create_arguments(self) -> dict[str, Any]:
-        arguments: dict[str, Any] = {
-            "idle_ttl_seconds": _whole_minutes(self.ttl),
-            "delete_after_stop_seconds": _whole_minutes(self.retention),
-            "persistent": True,
-            "architecture": self.architecture,
-            "fs_capacity_bytes": self.disk,
-            **self._size(),
-        }
-        if self.network not in (None, True):
-            # An empty list may mean no filter, so `off` allows one name that can never exist.
-            hosts = list(self.network) if isinstance(self.network, tuple) else ["sandplug.invalid"]
-            arguments["proxy_config"] = {"access_control": {"allow_list": hosts}}
-        return arguments
+    def _proxy_config(self) -> dict[str, Any]:
+        config: dict[str, Any] = {}
+        if hosts := self.allow_list():
+            config["access_control"] = {"allow_list": hosts}
+        if injected := self.injected_headers():
+            # The first rule that matches wins, so the most exact host comes first.
+            hosts = sorted(injected, key=lambda host: (host.startswith("*"), -len(host)))
+            config["rules"] = [
+                {
+                    "name": f"sandplug-{number}",
+                    "match_hosts": [host],
+                    "match_scheme": "https",
+                    "headers": [
+                        {"name": name, "type": "opaque", "value": value.get_secret_value()}
+                        for name, value in injected[host].items()
+                    ],
+                    "env_vars": self.stand_ins(),
+                }
+                for number, host in enumerate(hosts)
+            ]
+        return config
+
+
+def options_behind(view: dict[str, Any]) -> dict[str, Any]:
+    """The options that would make a sandbox like this one, as far as the service tells."""
+    hosts = allow_list_of(view)
+    denies = ((view.get("proxy_config") or {}).get("access_control") or {}).get("deny_list")
+    options = {
+        # No option stands for a list of denied hosts, so the copy gets no network.
+        "network": False if denies or hosts == [_NO_HOST] else hosts or True,
+        "cpu": view.get("vcpus"),
+        "memory": view.get("mem_bytes"),
+        "user": (view.get("run_config") or {}).get("user"),
+        "ttl": view.get("idle_ttl_seconds") or None,
+        "retention": view.get("delete_after_stop_seconds") or None,
+    }
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def allow_list_of(view: dict[str, Any]) -> list[str]:
+    control = (view.get("proxy_config") or {}).get("access_control") or {}
+    return control.get("allow_list") or []
 
 
 def _whole_minutes(seconds: float) -> int:

@@ -5,8 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Mapping
 
 from sandplug import (
     AuthError,
@@ -18,15 +17,10 @@ from sandplug import (
 )
 from sandplug.provider import MARK_LABEL, Capabilities, Launch, PerProcess, Provider, first_secret
 
-from . import _snapshots
-from ._connection import ASLEEP, Box, epoch
-from ._errors import CREDENTIALS, status_of, translated
+from . import _images, _snapshots, _volumes
+from ._api import CREDENTIALS, Api, View, epoch, status_of
+from ._connection import ASLEEP, Box
 from ._options import LangSmithOptions
-
-if TYPE_CHECKING:
-    from langsmith.sandbox import Sandboxes
-
-_PAGE = 100
 
 
 class LangSmithProvider(Provider[LangSmithOptions]):
@@ -35,7 +29,10 @@ class LangSmithProvider(Provider[LangSmithOptions]):
     name = "langsmith"
     options_model = LangSmithOptions
     capabilities = Capabilities(
-        options=frozenset({"image", "labels", "cpu", "memory", "network", "ports"}),
+        options=frozenset(
+            {"image", "dockerfile", "labels", "cpu", "memory", "network", "ports"}
+            | {"user", "volumes", "hidden_env"}
+        ),
         expiry="idle",
         allow_list=True,
         snapshot=True,
@@ -43,15 +40,16 @@ class LangSmithProvider(Provider[LangSmithOptions]):
         pause=True,
     )
     emulator = "sandplug_langsmith.emulator:LangSmithEmulator"
+    checks = "sandplug_langsmith._checks:Checks"
 
     def __init__(self, options: LangSmithOptions) -> None:
         super().__init__(options)
         # Read here, because the SDK remembers the first values that it sees.
         self._keys = options.api_key, _setting("SANDBOX_API_KEY"), _setting("API_KEY")
         self._endpoint = options.endpoint or _setting("ENDPOINT")
-        self._client = PerProcess(self._connect)
+        self._api = PerProcess(self._connect)
 
-    def _connect(self) -> Sandboxes:
+    def _connect(self) -> Api:
         key, endpoint = first_secret(*self._keys, credentials=CREDENTIALS), self._endpoint
         if not (key or _has_login()):
             raise AuthError(f"LangSmith's API key is missing. Set {CREDENTIALS}.")
@@ -59,25 +57,22 @@ class LangSmithProvider(Provider[LangSmithOptions]):
 
         root = endpoint and re.sub(r"(/api(/v1|/v2/sandboxes)?)?/*$", "", endpoint, count=1)
         # The SDK would send a create again. The core retries what is safe to repeat.
-        return Sandboxes(
+        sdk = Sandboxes(
             api_endpoint=root and f"{root}/api/v2/sandboxes", api_key=key, max_retries=0, timeout=60
         )
+        return Api(sdk)
 
     def create(self, launch: Launch) -> Box:
-        options, client = self.options, self._client.get()
-        snapshot = options.snapshot
-        if options.image:
-            snapshot = _snapshots.of_image(client, options.image, options)
+        options, api, seconds = self.options, self._api.get(), int(self.ready_seconds)
+        # A create has no idempotency key, but a name can be taken only once.
+        fields = {"name": launch.mark, "labels": dict(launch.labels), **options.create_fields()}
+        fields |= {"wait_for_ready": True, "timeout": seconds}
         try:
-            with translated():
-                # A create has no idempotency key, but a name can be taken only once.
-                box = client.create_sandbox(
-                    name=launch.mark,
-                    labels=dict(launch.labels),
-                    snapshot=snapshot,
-                    timeout=int(self.ready_seconds),
-                    **options.create_arguments(),
-                )
+            if snapshot := _images.snapshot_for(api, options, launch.mark):
+                fields["snapshot"] = snapshot
+            for name in options.volumes.values():
+                _volumes.ensure(api, name, options.volume_size)
+            view = api.call("POST", "boxes", json=fields, expect="name", timeout=seconds + 30)
         except SandboxGoneError as error:
             raise ConfigError(f"Check the snapshot and the endpoint. {error}") from error
         except ProviderError as error:
@@ -85,45 +80,33 @@ class LangSmithProvider(Provider[LangSmithOptions]):
                 with contextlib.suppress(SandboxGoneError):  # The conflict was not over the name.
                     return self.attach(launch.mark)
             raise
-        return Box(self._client, box)
+        return self._box(view)
 
-    @translated()
     def attach(self, sandbox_id: str) -> Box:
-        return Box(self._client, self._client.get().get_sandbox(sandbox_id))
+        return self._box(self._api.get().call("GET", "boxes", sandbox_id, expect="name"))
 
-    @translated()
     def list(self, labels: Mapping[str, str]) -> Iterable[SandboxInfo]:
-        # The SDK's `list_sandboxes` stops after the first page.
         wanted = [f"{name}={value}" for name, value in labels.items()]
         return [
             SandboxInfo(
-                id=box.name,
-                mark=(box.labels or {}).get(MARK_LABEL),
-                state="paused" if box.status in ASLEEP else "running",
-                created=epoch(box.created_at),
-                labels=box.labels or {},
+                id=view["name"],
+                mark=(view.get("labels") or {}).get(MARK_LABEL),
+                state="paused" if view.get("status") in ASLEEP else "running",
+                created=epoch(view.get("created_at")),
+                labels=view.get("labels") or {},
             )
-            for box in self._client.get().boxes.list(label=wanted, page_size=_PAGE)
-            if box.name and box.status != "deleting"
+            for view in self._api.get().listing("boxes", label=wanted)
+            if view.get("status") != "deleting"
         ]
 
-    @translated()
     def list_snapshots(self) -> Iterable[SnapshotInfo]:
-        snapshots, prefix = self._client.get().snapshots, _snapshots.CAPTURED
-        return [
-            SnapshotInfo(snapshot.id, epoch(snapshot.created_at))
-            for snapshot in snapshots.list(name_contains=prefix, page_size=_PAGE)
-            if snapshot.id
-            and snapshot.status != "deleting"
-            and (snapshot.name or "").startswith(prefix)
-        ]
+        return _snapshots.listed(self._api.get())
 
     def delete_snapshot(self, snapshot_id: str) -> None:
-        """One that `snapshot` did not take is left alone."""
-        with contextlib.suppress(SandboxGoneError), translated():
-            snapshot = self._client.get().get_snapshot(snapshot_id)
-            if snapshot.name.startswith(_snapshots.CAPTURED):
-                self._client.get().delete_snapshot(snapshot.id)
+        _snapshots.delete(self._api.get(), snapshot_id)
+
+    def reap_resources(self, is_orphan: Callable[[str], bool]) -> None:
+        _images.reap_builders(self._api.get(), is_orphan)
 
     def diagnose(self) -> Iterable[tuple[bool, str]]:
         if any(self._keys) or _has_login():
@@ -132,8 +115,11 @@ class LangSmithProvider(Provider[LangSmithOptions]):
             yield False, f"Set {CREDENTIALS}."
 
     def close(self) -> None:
-        if client := self._client.take():
-            client.close()
+        if api := self._api.take():
+            api.sdk.close()
+
+    def _box(self, view: View) -> Box:
+        return Box(self._api, view, self.options, self.capabilities)
 
 
 def _setting(name: str) -> str | None:

@@ -5,62 +5,90 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Mapping
 
-from sandplug import ProviderError, SandboxGoneError
-from sandplug.provider import wait_until
+from sandplug import ProviderError, SandboxGoneError, SnapshotInfo
+from sandplug.provider import retrying, wait_until
 
-from ._errors import translated
-from ._options import GIB, LangSmithOptions
+from ._api import Api, View, epoch, status_of
 
-if TYPE_CHECKING:
-    from langsmith.sandbox import Sandboxes
-
-CAPTURED = "sandplug-snapshot-"
+_CAPTURED = "sandplug-snapshot-"
+_MAKING_SECONDS = 1800
+_RELEASE_SECONDS = 30
 
 
-def capture(client: Sandboxes, sandbox_name: str) -> str:
-    name = CAPTURED + os.urandom(8).hex()
-    return _made(client, name, lambda: client.capture_snapshot(sandbox_name, name, timeout=0))
+def capture(api: Api, box: str, labels: Mapping[str, str]) -> str:
+    name = _CAPTURED + os.urandom(8).hex()
+    return make(api, ("boxes", box, "snapshot"), {"name": name, "labels": dict(labels)})
 
 
-def of_image(client: Sandboxes, image: str, options: LangSmithOptions) -> str:
-    """The image's snapshot, which is built on first use."""
-    architecture, disk = options.architecture, options.disk or 16 * GIB
-    digest = hashlib.sha256(repr((image, architecture, disk)).encode()).hexdigest()
-    name = f"sandplug-image-{digest[:24]}"
-
-    def build() -> None:
-        with contextlib.suppress(SandboxGoneError), translated():
-            if client.get_snapshot(name).status in ("building", "ready"):
-                return
-        client.create_snapshot(
-            name, image, disk, tag="latest", architecture=architecture, timeout=0
-        )
-
-    return _made(client, name, build)
+def cached(api: Api, identity: object, build: Callable[[str], str]) -> str:
+    """The id of the snapshot for this content. If there is none, `build` makes one of a name."""
+    name = f"sandplug-image-{hashlib.sha256(repr(identity).encode()).hexdigest()[:24]}"
+    found = _named(api, name)
+    return _when_ready(api, found["id"]) if found else build(name)
 
 
-def _made(client: Sandboxes, name: str, begin: Callable[[], object]) -> str:
-    """Follows it by name, so that a lost reply loses no snapshot."""
-    lost = None
+def make(api: Api, path: tuple[str, ...], fields: View) -> str:
+    """Ask for a snapshot, and wait for it. After a lost reply it is found by its name."""
+    body = {name: value for name, value in fields.items() if value}
     try:
-        with translated():
-            begin()
+        view = api.call("POST", *path, json=body, expect="id")
     except ProviderError as error:
-        if not error.retryable:  # Not being ready within `timeout=0` is retryable.
+        if not (error.retryable and (view := _named(api, body["name"]))):
             raise
-        lost = error
+    return _when_ready(api, view["id"])
 
-    @translated()
-    def ready() -> str | None:
-        snapshot = client.get_snapshot(name)
-        if snapshot.status not in ("building", "ready"):
-            raise ProviderError(f"Snapshot {name} failed: {snapshot.status_message}")
-        return snapshot.id if snapshot.status == "ready" else None
+
+def listed(api: Api) -> list[SnapshotInfo]:
+    return [
+        SnapshotInfo(view["id"], epoch(view.get("created_at")), view.get("labels") or {})
+        for view in api.listing("snapshots", name_contains=_CAPTURED)
+        if view["name"].startswith(_CAPTURED) and view.get("status") != "deleting"
+    ]
+
+
+def delete(api: Api, reference: str) -> None:
+    """One that `capture` did not take is left alone."""
+
+    def deleted() -> bool:
+        try:
+            api.call("DELETE", "snapshots", view["id"])
+        except ProviderError as error:
+            if status_of(error) != 409:
+                raise
+            for box in api.listing("boxes"):
+                if box.get("snapshot_id") == view["id"] and box.get("status") != "deleting":
+                    raise ProviderError(
+                        f"Snapshot {reference} is in use. Destroy sandbox {box['name']} first."
+                    ) from error
+            return False  # A sandbox holds it for a moment after its own deletion.
+        return True
+
+    with contextlib.suppress(SandboxGoneError):
+        view = api.call("GET", "snapshots", reference, expect="name")
+        if view["name"].startswith(_CAPTURED):
+            wait_until(deleted, seconds=_RELEASE_SECONDS, what=f"snapshot {reference} to be unused")
+
+
+def _named(api: Api, name: str) -> View:
+    """By listing, since a name may resolve only once its snapshot is ready. Empty if none."""
+    views = retrying(lambda: list(api.listing("snapshots", name_contains=name)))
+    usable = [v for v in views if v["name"] == name and v.get("status") in ("ready", "building")]
+    return min(usable, key=lambda view: view["status"] != "ready", default={})
+
+
+def _when_ready(api: Api, snapshot_id: str) -> str:
+    def ready() -> bool:
+        view = api.call("GET", "snapshots", snapshot_id, expect="status")
+        if view["status"] not in ("building", "ready"):
+            with contextlib.suppress(ProviderError):  # Or each try would leave another.
+                api.call("DELETE", "snapshots", snapshot_id)
+            raise ProviderError(f"Snapshot {view['name']} failed: {view.get('status_message')}")
+        return bool(view["status"] == "ready")
 
     try:
-        return wait_until(ready, seconds=1800, what=f"snapshot {name}")
+        wait_until(ready, seconds=_MAKING_SECONDS, what=f"snapshot {snapshot_id}")
     except SandboxGoneError as error:
-        raise lost or ProviderError(f"Snapshot {name} was deleted meanwhile.") from error
+        raise ProviderError(f"Snapshot {snapshot_id} was deleted meanwhile.") from error
+    return snapshot_id

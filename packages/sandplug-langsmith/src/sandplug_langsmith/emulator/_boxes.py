@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import asyncio
+import dataclasses
 import re
 import secrets
 import time
 import uuid
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 from starlette.requests import Request
 from starlette.responses import Response
@@ -17,10 +17,11 @@ from sandplug.testing.emulation import Machine
 from sandplug.testing.emulation.forwarding import forward
 from sandplug.testing.emulation.rebooting import reboot
 
+from . import _proxy
 from ._replies import Refusal, View, page, timestamp
-
-if TYPE_CHECKING:
-    from ._server import LangSmithEmulator
+from ._snapshots import Snapshots
+from ._volumes import Volumes
+from ._workspace import Workspace
 
 _GIB = 2**30
 _NEVER = 14 * 86400
@@ -45,11 +46,17 @@ class _Box:
 class Boxes:
     """`requests` maps the name of each sandbox to the create behind it."""
 
-    def __init__(self, emulator: LangSmithEmulator) -> None:
+    def __init__(self, emulator: Workspace, snapshots: Snapshots, volumes: Volumes) -> None:
         self.requests: dict[str, View] = {}
         self._boxes: dict[str, _Box] = {}
         self._tokens: dict[str, tuple[str, int, float]] = {}
         self._emulator = emulator
+        self._snapshots = snapshots
+        self._volumes = volumes
+
+    def added_headers(self, name: str, url: str) -> dict[str, str]:
+        """What the proxy would add to the sandbox's request for this URL."""
+        return _proxy.added_headers(self.requests[name].get("proxy_config", {}), url)
 
     def leave_idle(self, name: str, seconds: float) -> None:
         """As if that long had passed with no use of the sandbox."""
@@ -80,17 +87,38 @@ class Boxes:
         defaults = {"idle_ttl_seconds": 600, "delete_after_stop_seconds": 0, "labels": {}}
         view = _checked({"name": f"box-{secrets.token_hex(6)}", **defaults, **body})
         name = view["name"]
-        reference = body.get("snapshot") or body.get("snapshot_id")
-        saved = self._emulator.snapshots.files_of(reference) if reference else None
+        reference = body.get("snapshot") or body.get("snapshot_id") or "system/default"
+        source, image = self._snapshots.ready(reference)
+        image = dataclasses.replace(image, user=body.get("run_config", {}).get("user", image.user))
         if name in self._boxes:
             raise Refusal(409, "Conflict", f"The name {name} is in use")
-        view |= {"id": str(uuid.uuid4()), "status": "provisioning"}
-        view["created_at"] = timestamp(time.time())
+        if len(self._emulator.machines.living()) >= self._emulator.most_sandboxes:
+            raise Refusal(429, "QuotaExceeded", "The workspace's sandbox count limit is reached")
+        volumes = self._volumes.attachable(body.get("volumes", []))
+        proxy = _proxy.applied(body.get("proxy_config", {}), self._emulator.managed_hosts)
+        view |= {
+            "id": str(uuid.uuid4()),
+            "status": "provisioning",
+            "created_at": timestamp(time.time()),
+            "snapshot_id": source["id"],
+            "labels": source.get("labels", {}) | view["labels"],
+            "proxy_config": _proxy.shown(proxy),
+            "run_config": {"user": image.user},
+        }
         box = self._boxes[name] = _Box(view)
         self.requests[name] = body
         async with box.changing:
-            create = self._emulator.machines.create
-            await asyncio.to_thread(create, name, ttl=None, workdir="/home/sandbox", snapshot=saved)
+            machine = await asyncio.to_thread(
+                self._emulator.machines.create,
+                name,
+                ttl=None,
+                env=image.env | _proxy.variables(proxy),
+                egress=proxy.get("access_control", {}).get("allow_list") or True,
+                volumes=volumes,
+                workdir=image.workdir or "/home/sandbox",
+                snapshot=image.snapshot,
+            )
+            machine.data |= {"image": image, "source": source["id"], "volumes": volumes}
         await self._boot(box)
         return view
 
@@ -128,6 +156,10 @@ class Boxes:
         async with box.changing:
             await self._stop(box, time.time())
         return {}
+
+    async def capture(self, request: Request) -> View:
+        machine = await self.machine(request, "ready")
+        return await self._snapshots.capture(machine, await request.json())
 
     async def service_url(self, request: Request) -> View:
         name, body = (await self.machine(request, "ready", "stopped")).id, await request.json()

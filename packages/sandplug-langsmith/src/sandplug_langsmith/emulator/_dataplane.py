@@ -4,45 +4,82 @@ from __future__ import annotations
 
 import asyncio
 import base64
+import collections
 import json
 import re
+import shlex
+import weakref
 from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING
 
 from starlette.datastructures import UploadFile
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
-from sandplug.testing.emulation import MachineProcess
+from sandplug.testing.emulation import Machine, MachineProcess
+from sandplug.testing.emulation.building import BuildFailed, build
 
+from ._boxes import Boxes
 from ._replies import Refusal, View
-
-if TYPE_CHECKING:
-    from ._server import LangSmithEmulator
+from ._workspace import Workspace
 
 _HEARTBEAT_SECONDS = 15
 _CHUNK_BYTES = 32 * 1024
+_MOST_INPUT_BYTES = 6 * 2**20
+_BUILD = re.compile(r"\A(.*)\n(?s:.*)\nbuildctl (.*) \| docker load\n")
 
 
 class Dataplane:
-    def __init__(self, emulator: LangSmithEmulator) -> None:
+    """`history` holds what the service would keep: each command's text, and its process."""
+
+    def __init__(self, emulator: Workspace, boxes: Boxes) -> None:
+        self.history: collections.deque[tuple[str, MachineProcess]] = collections.deque(maxlen=50)
         self._emulator = emulator
+        self._boxes = boxes
+        self._readers: weakref.WeakKeyDictionary[MachineProcess, int] = weakref.WeakKeyDictionary()
+        self._patience: weakref.WeakKeyDictionary[MachineProcess, int] = weakref.WeakKeyDictionary()
 
     async def start(self, request: Request) -> Response:
         """A repeated `command_id` runs the command again: the harsher of two readings."""
-        machine, body = await self._emulator.boxes.awake(request), await request.json()
-        argv = [body.get("shell", "/bin/bash"), "-c", body["command"]]
+        machine, body = await self._boxes.awake(request), await request.json()
+        command, config = body["command"], body.get("run_config", {})
+        if found := _BUILD.match(command):
+            command = await asyncio.to_thread(self._build, machine, *found.groups())
         try:
             process = await asyncio.to_thread(
-                machine.start, body["command_id"], argv, timeout=body.get("timeout_seconds", 60)
+                machine.start,
+                body["command_id"],
+                [body.get("shell", "/bin/bash"), "-c", command],
+                env=config.get("env_vars"),
+                user=config.get("user") or machine.data["image"].user,
+                timeout=body.get("timeout_seconds", 60),
             )
         except OSError as error:
             raise Refusal(400, "CommandError", f"It cannot start: {error.strerror}") from None
-        process.close_stdin()
-        return StreamingResponse(self._events(process, body), media_type="text/event-stream")
+        self.history.append((body["command"], process))
+        if not body.get("stdin_open"):
+            process.close_stdin()
+        self._patience[process] = body.get("idle_timeout_seconds", 300)
+        return StreamingResponse(self._attended(process, body), media_type="text/event-stream")
+
+    async def query_history(self, request: Request) -> View:
+        await self._boxes.machine(request, "ready", "stopped")
+        return {"items": [{"command": command} for command, _ in self.history], "next_cursor": None}
+
+    async def write(self, request: Request) -> View:
+        """A repeated write arrives twice."""
+        machine, data = await self._boxes.awake(request), await request.body()
+        process = _find(machine, request.query_params["command_id"])
+        if len(data) > _MOST_INPUT_BYTES:
+            raise Refusal(413, "InvalidRequest", "A write has at most 6 MiB")
+        if process.exit_code is not None:
+            raise Refusal(409, "StdinUnavailable", "The command has exited")
+        await asyncio.to_thread(process.write, data)
+        if request.query_params.get("close") == "true":
+            await asyncio.to_thread(process.close_stdin)
+        return {}
 
     async def resume(self, request: Request) -> Response:
-        events = self._events(await self._process(request), await request.json())
+        events = self._attended(await self._process(request), await request.json())
         return StreamingResponse(events, media_type="text/event-stream")
 
     async def kill(self, request: Request) -> View:
@@ -51,7 +88,7 @@ class Dataplane:
 
     async def upload(self, request: Request) -> View:
         """It makes no parent folders."""
-        machine, path = await self._emulator.boxes.awake(request), request.query_params["path"]
+        machine, path = await self._boxes.awake(request), request.query_params["path"]
         async with request.form() as form:
             file = form["file"]
             assert isinstance(file, UploadFile)
@@ -62,7 +99,7 @@ class Dataplane:
         return {}
 
     async def download(self, request: Request) -> Response:
-        machine, path = await self._emulator.boxes.awake(request), request.query_params["path"]
+        machine, path = await self._boxes.awake(request), request.query_params["path"]
         done = await asyncio.to_thread(machine.sandbox.run, ["cat", "--", path])
         if done.exit_code:
             raise Refusal(404, "FileNotFound", "Not found")
@@ -76,10 +113,37 @@ class Dataplane:
         return Response(done.stdout[start : end + 1], 206, place)
 
     async def _process(self, request: Request) -> MachineProcess:
-        machine, body = await self._emulator.boxes.awake(request), await request.json()
-        if not (process := machine.processes.get(body["command_id"])):
-            raise Refusal(404, "CommandNotFound", "Not found")
-        return process
+        return _find(await self._boxes.awake(request), (await request.json())["command_id"])
+
+    def _build(self, machine: Machine, preparation: str, arguments: str) -> str:
+        """Machines have no BuildKit. Build its image here, and give a command that reports."""
+        pairs = re.split(r",(?=name=)|\0", "\0".join(shlex.split(arguments)))
+        given = dict(pair.split("=", 1) for pair in pairs if "=" in pair)
+        sandbox, folder = machine.sandbox, given["context"]
+        sandbox.run(preparation, check=True)
+        dockerfile = sandbox.read_bytes(f"{given['dockerfile']}/{given['filename']}").decode()
+        context = sandbox.run(["tar", "-c", "-C", folder, "."], check=True).stdout
+        try:
+            image = build(self._emulator.machines, dockerfile, context)
+        except BuildFailed as log:
+            return f"printf %s {shlex.quote(str(log))} >&2; exit 1"
+        machine.data.setdefault("images", {})[given["name"]] = image
+        return "true"
+
+    async def _attended(self, process: MachineProcess, body: View) -> AsyncIterator[str]:
+        """Its events. A command that then has no client for too long is killed."""
+        turn = self._readers[process] = self._readers.get(process, 0) + 1
+
+        def give_up() -> None:
+            if self._readers[process] == turn:
+                process.kill()
+
+        try:
+            async for event in self._events(process, body):
+                yield event
+        finally:
+            if process.exit_code is None and self._patience[process] > 0:
+                asyncio.get_running_loop().call_later(self._patience[process], give_up)
 
     async def _events(self, process: MachineProcess, body: View) -> AsyncIterator[str]:
         yield _event("started", command_id=body["command_id"], pid=1)
@@ -100,6 +164,12 @@ class Dataplane:
             for stream, offset in sent.items():
                 yield _event("stream_end", stream=stream, offset=offset)
             yield _event("exit", exit_code=process.exit_code)
+
+
+def _find(machine: Machine, command_id: str) -> MachineProcess:
+    if not (process := machine.processes.get(command_id)):
+        raise Refusal(404, "CommandNotFound", "Not found")
+    return process
 
 
 async def _output(process: MachineProcess) -> AsyncIterator[tuple[str, int, bytes]]:

@@ -30,9 +30,13 @@ def page(request: Request, views: Iterable[View], most: int) -> View:
         and query.get("status") in (None, view["status"])
         and all(_has_label(view, label) for label in query.getlist("label"))
     ]
-    start = int(query.get("cursor", "0"), 16)
-    end = start + min(int(query.get("page_size", 20)), most)
-    return {"items": found[start:end], "next_cursor": f"{end:x}" if end < len(found) else None}
+    size = min(int(query.get("page_size", 20)), most)
+    pages = [found[start : start + size] for start in range(0, len(found), size)] or [[]]
+    if len(pages) > 1:
+        pages.insert(1, [])
+    number = int(query.get("cursor", "0"))
+    items = pages[number] if number < len(pages) else []
+    return {"items": items, "next_cursor": str(number + 1) if number + 1 < len(pages) else None}
 
 
 def timestamp(seconds: float) -> str:

@@ -13,33 +13,26 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from sandplug import SandboxGoneError
-from sandplug.testing.emulation.http import HttpEmulator
 
 from ._boxes import Boxes
 from ._dataplane import Dataplane
 from ._replies import Refusal
 from ._snapshots import Snapshots
+from ._volumes import Volumes
+from ._workspace import Workspace
 
 
-class LangSmithEmulator(HttpEmulator):
-    """Sizes, images and allow-lists are checked and recorded, but change nothing.
-
-    Attributes:
-        page_size: The most that one page of a listing holds.
-        unacknowledged_bytes: How much output a stream sends before it asks to be resumed.
-        boots: `False` makes sandboxes fail to start.
-    """
+class LangSmithEmulator(Workspace):
+    """Sizes, images and the proxy's rules are checked and recorded, but change nothing."""
 
     hidden_variables = ("LANGSMITH_*", "LANGCHAIN_*")
 
     def __init__(self) -> None:
         super().__init__()
-        self.page_size = 100
-        self.unacknowledged_bytes = 2**20
-        self.boots = True
-        self.boxes = Boxes(self)
         self.snapshots = Snapshots(self)
-        self.dataplane = Dataplane(self)
+        self.volumes = Volumes(self)
+        self.boxes = Boxes(self, self.snapshots, self.volumes)
+        self.dataplane = Dataplane(self, self.boxes)
         self._key = f"lsv2_pt_{secrets.token_hex(12)}"
 
     def variables(self) -> Mapping[str, str]:
@@ -68,13 +61,17 @@ class LangSmithEmulator(HttpEmulator):
                 ("POST", f"{box}/start", boxes.start),
                 ("POST", f"{box}/stop", boxes.stop),
                 ("POST", f"{box}/service-url", boxes.service_url),
-                ("POST", f"{box}/snapshot", snapshots.capture),
+                ("POST", f"{box}/snapshot", boxes.capture),
+                ("POST", api + "/{name}/commands/query", dataplane.query_history),
+                ("POST", f"{api}/volumes", self.volumes.create),
+                ("GET", api + "/volumes/{name}", self.volumes.retrieve),
                 ("GET", f"{api}/snapshots", snapshots.list),
                 ("POST", f"{api}/snapshots", snapshots.build),
                 ("GET", api + "/snapshots/{reference}", snapshots.retrieve),
                 ("DELETE", api + "/snapshots/{reference}", snapshots.delete),
                 ("POST", "/dataplane/{name}/execute/stream/start", dataplane.start),
                 ("POST", "/dataplane/{name}/execute/stream/resume", dataplane.resume),
+                ("POST", "/dataplane/{name}/execute/stream/stdin", dataplane.write),
                 ("POST", "/dataplane/{name}/execute/stream/kill", dataplane.kill),
                 ("POST", "/dataplane/{name}/upload", dataplane.upload),
                 ("GET", "/dataplane/{name}/download", dataplane.download),
