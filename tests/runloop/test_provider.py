@@ -1,5 +1,7 @@
 """What is particular to Runloop. Where a trap is tested, the bare SDK first falls into it."""
 
+import contextlib
+import string
 import time
 
 import httpx
@@ -159,25 +161,60 @@ def test_an_image_is_built_once(emulator):
 
 
 def test_an_image_that_cannot_be_built_is_named():
-    with pytest.raises(ProviderError, match="cannot build python:missing"):
+    with pytest.raises(ProviderError, match="cannot build python:missing:\n.*no such image"):
         open_sandbox("runloop?image=python:missing")
 
 
-def test_a_policy_is_shared_until_someone_edits_it(emulator):
-    def policy_of(network):
-        with create_sandbox("runloop", network=network) as sandbox:
-            launch = emulator.devboxes.requests[sandbox.id]["launch_parameters"]
-        return emulator.account.policies[launch["network_policy_id"]]
+def test_every_printable_character_survives(shared):
+    text = string.punctuation + string.ascii_letters + string.digits + " "
+    names = ["notes.txt~", text.replace("/", "")]
+    for name in names:
+        shared.write(f"printable/{name}", text)
+        assert shared.read(f"printable/{name}").text == text
+    assert sorted(entry.path.rpartition("/")[2] for entry in shared.ls("printable")) == sorted(
+        names
+    )
 
-    closed, listed = policy_of("off"), policy_of("*.example.com,10.1.2.3,10.2.0.0/16")
-    assert not any(closed["egress"].values())
-    assert {key: value for key, value in listed["egress"].items() if value} == {
-        "allowed_hostnames": ["*.example.com"],
-        "allowed_cidrs": [{"cidr": "10.1.2.3/32"}, {"cidr": "10.2.0.0/16"}],
-    }
-    assert policy_of("10.2.0.0/16,10.1.2.3,*.example.com") is listed
-    closed["egress"]["allow_all"] = True
-    assert not any(policy_of("off")["egress"].values())
+
+def test_a_workdir_outside_the_home_is_made_with_sudo(emulator, shared, monkeypatch):
+    assert shared.execute("mkdir /workspace/app").exit_code == 1
+    with create_sandbox("runloop?workdir=/workspace") as sandbox:
+        assert sandbox.execute("touch a && pwd").output == "/workspace\n"
+    monkeypatch.setattr(emulator, "has_sudo", False)
+    with pytest.raises(ConfigError, match="user=root"):
+        open_sandbox("runloop?workdir=/workspace/app")
+
+
+def test_a_tunnel_does_not_reach_a_server_on_loopback(shared):
+    server = shared.spawn("busybox httpd -f -p 127.0.0.1:8001")
+    wait_until(lambda: "404" in shared.execute("busybox wget 127.0.0.1:8001/no").output)
+    endpoint = shared.endpoint(8001)
+    assert httpx.get(endpoint.url, headers=endpoint.headers).status_code == 502
+    server.kill()
+
+
+@pytest.mark.parametrize(
+    ("fields", "reason"),
+    [
+        ({"status": "shutdown", "shutdown_reason": "api_shutdown"}, "removed"),
+        ({"status": "shutdown", "shutdown_reason": "idle"}, "expired"),
+        ({"status": "failure", "failure_reason": "out_of_memory"}, "out-of-memory"),
+        ({"status": "failure", "failure_reason": "out_of_disk"}, "failed"),
+    ],
+)
+def test_an_ended_devbox_says_why(emulator, shared, monkeypatch, fields, reason):
+    for name, value in fields.items():
+        monkeypatch.setitem(emulator.devboxes.views[shared.id], name, value)
+    with pytest.raises(sandplug.SandboxGoneError) as caught:
+        shared.execute("true")
+    assert caught.value.reason == reason
+
+
+def test_the_record_of_a_devbox_gives_its_options(emulator):
+    options = {"network": ["10.0.0.0/8"], "cpu": 2, "memory": 2**32, "expiry": "idle", "ttl": 90}
+    provider = RunloopProvider(RunloopProvider.options_model())
+    with create_sandbox("runloop", **options) as sandbox, contextlib.closing(provider):
+        assert provider.attach(sandbox.id).recorded_options() == options
 
 
 def test_a_failed_boot_says_why(emulator, monkeypatch):

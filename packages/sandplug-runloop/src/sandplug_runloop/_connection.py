@@ -3,12 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
+import shlex
 import time
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
-from sandplug import Endpoint, ProviderError, SandboxError, SandboxGoneError
+from sandplug import (
+    ConfigError,
+    Endpoint,
+    ProviderError,
+    SandboxError,
+    SandboxGoneError,
+    UnsupportedError,
+)
 from sandplug.provider import (
     Capabilities,
     Connection,
@@ -16,54 +25,101 @@ from sandplug.provider import (
     PerProcess,
     Reply,
     Request,
+    Stream,
+    StreamLease,
+    SupportsEndpoint,
+    SupportsPause,
+    SupportsPreparation,
+    SupportsRecordedOptions,
+    SupportsSnapshot,
+    SupportsSnapshotLabels,
+    SupportsStreams,
+    SupportsTransfer,
+    TextStream,
+    explaining,
     read_up_to,
+    retrying,
     wait_until,
 )
 
-from ._errors import translated
+from . import _policies
+from ._errors import id_of, translated
+from ._executions import Execution
+from ._options import POLICY_LABEL, RunloopOptions, options_behind
 
 if TYPE_CHECKING:
     from runloop_api_client import Runloop
     from runloop_api_client.resources import DevboxesResource
-    from runloop_api_client.types import DevboxAsyncExecutionDetailView as Execution
     from runloop_api_client.types import DevboxView
+
+logger = logging.getLogger("sandplug.runloop")
 
 ASLEEP = ("suspending", "suspended")
 SNAPSHOT_METADATA = {"sandplug": "1"}
-_LONGEST_HOLD = 25  # Seconds that Runloop holds a request for a command's end.
 _CHANGE_SECONDS = 600
-# Runloop returns the last 100 lines, and no ceiling is documented for asking for more.
-# The core's replies are base64, so a character outside that alphabet can stand for a line's end.
-_IN_ONE_LINE = "(\n{}\n) 2>&1 | tr '\\n' '~'"
+_GONE_REASONS = {
+    "api_shutdown": "removed",
+    "idle": "expired",
+    "keep_alive_timeout": "expired",
+    "ttl_expired": "expired",
+    "out_of_memory": "out-of-memory",
+}
+# The file is gone from the disk before the command starts.
+_WITH_STDIN = "exec <{path}; rm -f {path}\n{command}"
+_MAKE_WORKDIR = """folder={}
+mkdir -p "$folder" && [ -w "$folder" ] || {{ [ -z "$(ls -A "$folder" 2>/dev/null)" ] &&
+  sudo -n install -d -o "$(id -u)" -g "$(id -g)" "$folder"; }} || [ -d "$folder" ] && echo made"""
 
 
-class Devbox(Connection):
-    limits = Limits(command_bytes=120_000)
+class Devbox(
+    Connection,
+    SupportsEndpoint,
+    SupportsPause,
+    SupportsPreparation,
+    SupportsRecordedOptions,
+    SupportsSnapshot,
+    SupportsSnapshotLabels,
+    SupportsStreams,
+    SupportsTransfer,
+):
+    limits = Limits(command_bytes=120_000, stdin_bytes=4 * 2**20, logs_commands=True)
 
     def __init__(
-        self, client: PerProcess[Runloop], view: DevboxView, capabilities: Capabilities
+        self,
+        client: PerProcess[Runloop],
+        view: DevboxView,
+        options: RunloopOptions,
+        capabilities: Capabilities,
     ) -> None:
-        self.id = view.id
         self.native = _living(view)
+        self.id = view.id
         self.paused = view.status in ASLEEP
+        self._options = options
         self._capabilities = capabilities
         self._client = client
 
     def run(self, request: Request) -> Reply:
-        deadline = time.monotonic() + request.timeout
+        deadline, command = time.monotonic() + request.timeout, request.command
+        if request.stdin:  # Through a file, since Runloop's log keeps the text of commands.
+            path = f"/tmp/.sandplug-stdin-{os.urandom(16).hex()}"
+            self.put_file(path, request.stdin)
+            command = _WITH_STDIN.format(path=path, command=command)
         with self._explained():
-            execution = self._api.execute(
-                self.id,
-                command=_IN_ONE_LINE.format(request.command),
-                optimistic_timeout=_hold(deadline),
-                timeout=_hold(deadline) + self.limits.latency_seconds,
-            )
+            execution = Execution.start(self._api, self.id, command, deadline)
         try:
-            with translated():
-                output = self._output(self._finished(execution, deadline), request.timeout)
+            return Reply(execution.output(deadline, self.limits.reply_bytes))
         except SandboxError as error:  # It has started, so this must not pass for a refusal.
             raise ProviderError(str(error), retryable=True) from error
-        return Reply(output.replace("~", "\n"))
+
+    def open_stream(self, argv: Sequence[str], *, pty: tuple[int, int] | None = None) -> Stream:
+        if pty:
+            raise UnsupportedError("Runloop's terminals run only an interactive bash.")
+        lease = StreamLease(self)
+        with self._explained():
+            command = TextStream.command(argv, lease)
+            view = self._api.execute_async(self.id, command=command, attach_stdin=True)
+            execution = Execution(self._api, self.id, view)
+        return TextStream(execution.updates(None), execution.send, lease)
 
     def put_file(self, path: str, data: bytes) -> None:
         with self._explained():
@@ -75,9 +131,19 @@ class Devbox(Connection):
             return read_up_to(response.iter_bytes(), limit)
 
     def destroy(self) -> None:
-        # A refusal is fine if the devbox has ended already, which `_explained` finds out.
-        with contextlib.suppress(SandboxGoneError), self._explained(needs_waking=False):
-            self._api.shutdown(self.id, force="true")
+        with contextlib.suppress(SandboxGoneError):
+            try:
+                with translated():
+                    self._api.shutdown(self.id, force="true")
+            except ProviderError as error:
+                self._look()  # A refusal is fine if the devbox has ended already.
+                error.retryable |= _raced(error)
+                raise
+        if policy_id := (self.native.metadata or {}).get(POLICY_LABEL):
+            try:
+                _policies.delete(self.client, policy_id)
+            except SandboxError as error:
+                logger.warning("Network policy %s is left for `reap`: %s", policy_id, error)
 
     def prepare(self) -> Capabilities:
         if self.native.status not in ("running", *ASLEEP):
@@ -85,7 +151,15 @@ class Devbox(Connection):
                 self._reach("running")
             except SandboxGoneError as error:
                 raise ProviderError(f"The devbox did not start. {error}") from error
+        if self._options.workdir and not (self.paused or self._options.needs_root):
+            self._make_workdir(self._options.workdir)
         return self._capabilities
+
+    @translated()
+    def recorded_options(self) -> Mapping[str, Any]:
+        view = self._look()
+        network = _policies.as_option(self.client, view.launch_parameters.network_policy_id)
+        return {**options_behind(view), "network": network}
 
     def pause(self) -> None:
         self._reach("suspended", self._api.suspend, "running")
@@ -94,8 +168,12 @@ class Devbox(Connection):
         self._reach("running", self._api.resume, "suspended")
 
     def snapshot(self) -> str:
+        return self.labelled_snapshot({})
+
+    def labelled_snapshot(self, labels: Mapping[str, str]) -> str:
+        metadata = {**labels, **SNAPSHOT_METADATA}
         with self._explained():
-            snapshot_id = self._api.snapshot_disk_async(self.id, metadata=SNAPSHOT_METADATA).id
+            snapshot_id = id_of(self._api.snapshot_disk_async(self.id, metadata=metadata))
 
         @translated()
         def saved() -> bool:
@@ -114,48 +192,29 @@ class Devbox(Connection):
             tunnel = self._look().tunnel or self._api.enable_tunnel(
                 self.id, auth_mode="authenticated"
             )
-        domain = self._client.get().base_url.host.removeprefix("api.")
+        domain = self.client.base_url.host.removeprefix("api.")
         form = os.environ.get("SANDPLUG_RUNLOOP_TUNNEL_URL", "https://{port}-{key}.tunnel.{domain}")
-        url = form.format(port=port, key=tunnel.tunnel_key, domain=domain)
+        url = form.format(port=port, key=id_of(tunnel, "tunnel_key"), domain=domain)
         if not tunnel.auth_token:
             return Endpoint(url)
         return Endpoint(url, {"X-Runloop-Tunnel-Authorization": f"Bearer {tunnel.auth_token}"})
 
     @property
+    def client(self) -> Runloop:
+        return self._client.get()
+
+    @property
     def _api(self) -> DevboxesResource:
-        return self._client.get().devboxes
+        return self.client.devboxes
 
-    def _finished(self, execution: Execution, deadline: float) -> Execution:
-        """Runloop has no deadline for a command, and the SDK's wait ends at 120 s with no kill."""
-        from runloop_api_client import APIStatusError
-
-        if not (execution_id := execution.execution_id):
-            raise ProviderError("Runloop's reply names no command.", retryable=True)
-        while execution.status != "completed":
-            if time.monotonic() >= deadline:
-                self._api.executions.kill(execution_id, devbox_id=self.id, kill_process_group=True)
-                raise TimeoutError("it was stopped at its deadline")
-            try:
-                execution = self._api.wait_for_command(
-                    execution_id,
-                    devbox_id=self.id,
-                    statuses=["completed"],
-                    timeout_seconds=_hold(deadline),
-                    timeout=_hold(deadline) + self.limits.latency_seconds,
-                )
-            except APIStatusError as error:
-                if error.status_code != 408:  # Which means "not yet".
-                    raise
-        return execution
-
-    def _output(self, execution: Execution, timeout: float) -> str:
-        if not execution.stdout_truncated:
-            return execution.stdout or ""
-        # The raw form, because the other one reconnects for ever and may repeat a chunk.
-        updates = self._api.executions.with_raw_response.stream_stdout_updates
-        with updates(execution.execution_id, devbox_id=self.id, timeout=timeout).parse() as stream:
-            chunks = (chunk.output.encode(errors="replace") for chunk in stream)
-            return read_up_to(chunks, self.limits.reply_bytes).decode(errors="replace")
+    def _make_workdir(self, workdir: str) -> None:
+        """Runloop's account may write only to its home, but has sudo on the stock image."""
+        request = Request(command=_MAKE_WORKDIR.format(shlex.quote(workdir)), timeout=60)
+        if not str(retrying(lambda: self.run(request)).output).endswith("made\n"):
+            raise ConfigError(
+                f"Runloop's account `user` cannot make {workdir} on this image. "
+                "Set user=root, or choose a workdir in its home."
+            )
 
     def _reach(
         self, goal: str, change: Callable[[str], object] | None = None, start: str = ""
@@ -180,31 +239,24 @@ class Devbox(Connection):
         self.native = view = _living(self._api.retrieve(self.id))
         return view
 
+    def _state(self) -> str:
+        status = self._look().status
+        return "paused" if status in ASLEEP else status
+
     @contextlib.contextmanager
-    def _explained(self, *, needs_waking: bool = True) -> Iterator[None]:
-        """A refusal does not say whether the devbox has ended, is asleep or is yet to start."""
-        try:
-            with translated():
-                yield
-        except (ProviderError, SandboxGoneError) as error:
-            if isinstance(error, ProviderError) and error.retryable:
-                raise
-            status = self._look().status
-            if needs_waking and status in ASLEEP:
-                raise ProviderError(f"Devbox {self.id} is paused: call resume().") from error
-            # A devbox that exists can give these in a race with a change, or with its boot.
-            raced = getattr(error.__cause__, "status_code", None) in (404, 409)
-            raise ProviderError(str(error), retryable=raced or status != "running") from error
+    def _explained(self) -> Iterator[None]:
+        with explaining(self._state, raced=_raced), translated():
+            yield
 
 
-def _hold(deadline: float) -> int:
-    return max(min(int(deadline - time.monotonic()), _LONGEST_HOLD), 1)
+def _raced(error: SandboxError) -> bool:
+    return getattr(error.__cause__, "status_code", None) == 409
 
 
 def _living(view: DevboxView) -> DevboxView:
-    if not view.id:
-        raise ProviderError("Runloop's reply names no devbox.", retryable=True)
-    if view.status in ("shutdown", "failure"):
-        reason = view.failure_reason or view.shutdown_reason or view.status
-        raise SandboxGoneError(f"Devbox {view.id} has ended ({reason}).")
+    devbox_id, status = id_of(view), id_of(view, "status")
+    if status in ("shutdown", "failure"):
+        cause = view.failure_reason or view.shutdown_reason or status
+        reason = _GONE_REASONS.get(cause, "failed" if status == "failure" else None)
+        raise SandboxGoneError(f"Devbox {devbox_id} has ended ({cause}).", reason=reason)
     return view

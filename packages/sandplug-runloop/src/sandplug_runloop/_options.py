@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 import math
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Field, SecretStr, field_validator, model_validator
 
 from sandplug.provider import AnyCase, Options, Size, Switch, split_hosts
 
+if TYPE_CHECKING:
+    from runloop_api_client.types import DevboxView
+
+# Metadata of a devbox: the policy that was made for it, and the `user` option.
+POLICY_LABEL = "sandplug-policy"
+USER_LABEL = "sandplug-user"
+_OWN_ACCOUNT = (None, "user")
 _GIB = 2**30
 # Every custom size that Runloop sells, smallest first.
 _SIZES = [
@@ -21,6 +28,7 @@ _SIZES = [
 
 class RunloopOptions(Options):
     connection_options = frozenset({"api_key", "base_url"})
+    replaced_by_snapshot = Options.replaced_by_snapshot | {"blueprint"}
 
     image: str | None = Field(None, description="An image, built once into a reusable blueprint.")
     cpu: float | None = Field(None, gt=0, description="CPU cores, rounded up to a size on offer.")
@@ -49,8 +57,8 @@ class RunloopOptions(Options):
 
     @model_validator(mode="after")
     def _on_offer(self) -> Self:
-        if sum(map(bool, (self.image, self.blueprint, self.snapshot))) > 1:
-            raise ValueError("give only one of image, blueprint and snapshot")
+        if sum(map(bool, (self.image, self.dockerfile, self.blueprint, self.snapshot))) > 1:
+            raise ValueError("give only one of image, dockerfile, blueprint and snapshot")
         if self.idle_timeout:
             raise ValueError(
                 "Runloop keeps only one limit, so replace idle_timeout=... with ttl=...&expiry=idle"
@@ -61,8 +69,15 @@ class RunloopOptions(Options):
             raise ValueError("the most on offer is cpu=16, memory=64GiB and disk=64GiB")
         return self
 
+    @property
+    def needs_root(self) -> bool:
+        """Runloop wants both a name and a uid, so for any other user the core switches."""
+        return self.user not in _OWN_ACCOUNT
+
     def launch_parameters(self) -> dict[str, Any]:
         launch: dict[str, Any] = {"architecture": self.architecture} if self.architecture else {}
+        if self.needs_root:
+            launch["user_parameters"] = {"username": "root", "uid": 0}
         if self.expiry == "idle":
             idle = {"idle_time_seconds": math.ceil(self.ttl), "on_idle": "shutdown"}
             launch["lifecycle"] = {"after_idle": idle}
@@ -77,10 +92,18 @@ class RunloopOptions(Options):
             launch["custom_disk_size"] = 2 * math.ceil(self.disk / (2 * _GIB))
         return launch
 
-    def egress(self) -> dict[str, Any]:
-        """The rules of a network policy that allows only what `network` lists."""
-        domains, ranges = split_hosts(self.network)
-        return {
-            "allowed_hostnames": sorted(set(domains)),
-            "allowed_cidrs": [{"cidr": cidr} for cidr in sorted(set(ranges))],
-        }
+
+def options_behind(view: DevboxView) -> dict[str, Any]:
+    """The options, apart from `network`, that would make a devbox like this one."""
+    launch = view.launch_parameters
+    idle = launch.after_idle or (launch.lifecycle and launch.lifecycle.after_idle)
+    options = {
+        "cpu": launch.custom_cpu_cores,
+        "memory": launch.custom_gb_memory and launch.custom_gb_memory * _GIB,
+        "disk": launch.custom_disk_size and launch.custom_disk_size * _GIB,
+        "architecture": launch.architecture,
+        "user": (view.metadata or {}).get(USER_LABEL),
+        "expiry": "idle" if idle else "lifetime",
+        "ttl": idle.idle_time_seconds if idle else launch.keep_alive_time_seconds,
+    }
+    return {name: value for name, value in options.items() if value}

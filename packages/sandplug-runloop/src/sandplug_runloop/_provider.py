@@ -5,15 +5,14 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import functools
-import hashlib
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from sandplug import (
     AuthError,
     ConfigError,
-    ProviderError,
+    SandboxError,
     SandboxGoneError,
     SandboxInfo,
     SnapshotInfo,
@@ -25,12 +24,12 @@ from sandplug.provider import (
     PerProcess,
     Provider,
     first_secret,
-    wait_until,
 )
 
+from . import _blueprints, _policies
 from ._connection import ASLEEP, SNAPSHOT_METADATA, Devbox
-from ._errors import CREDENTIALS, translated
-from ._options import RunloopOptions
+from ._errors import CREDENTIALS, every, require_an_object, translated
+from ._options import POLICY_LABEL, USER_LABEL, RunloopOptions
 
 if TYPE_CHECKING:
     from runloop_api_client import Runloop
@@ -47,7 +46,9 @@ class RunloopProvider(Provider[RunloopOptions]):
     name = "runloop"
     options_model = RunloopOptions
     capabilities = Capabilities(
-        options=frozenset({"image", "labels", "cpu", "memory", "network", "ports"}),
+        options=frozenset(
+            {"image", "dockerfile", "labels", "cpu", "memory", "network", "ports", "user"}
+        ),
         expiry="lifetime",
         allow_list=True,
         snapshot=True,
@@ -55,6 +56,7 @@ class RunloopProvider(Provider[RunloopOptions]):
         pause=True,
     )
     emulator = "sandplug_runloop.emulator:RunloopEmulator"
+    checks = "sandplug_runloop._checks:Checks"
 
     def __init__(self, options: RunloopOptions) -> None:
         super().__init__(options)
@@ -70,24 +72,39 @@ class RunloopProvider(Provider[RunloopOptions]):
         from runloop_api_client import DefaultHttpxClient, Runloop
 
         # One pool that grows with the calls in flight, in place of the SDK's 26 capped ones.
-        pool = DefaultHttpxClient(http2=False, limits=httpx.Limits(max_connections=None))
+        pool = DefaultHttpxClient(
+            http2=False,
+            limits=httpx.Limits(max_connections=None),
+            event_hooks={"response": [require_an_object]},
+        )
         # The SDK would send a create again. The core retries what is safe to repeat.
         return Runloop(bearer_token=key, base_url=self._url, max_retries=0, http_client=pool)
 
     @translated()
     def create(self, launch: Launch) -> Devbox:
+        client, fields = self._client.get(), self._create_fields(launch)
+        if self.options.network not in (None, True):
+            policy_id = _policies.ensure(client, launch.mark, self.options.network)
+            fields["launch_parameters"]["network_policy_id"] = policy_id
+            fields["metadata"][POLICY_LABEL] = policy_id
         try:
             with translated():
-                devboxes = self._client.get().devboxes
-                view = devboxes.create(metadata=dict(launch.labels), **self._create_arguments())
-        except SandboxGoneError as error:
-            raise ConfigError(f"Check the snapshot, blueprint, secrets and URL. {error}") from error
-        return Devbox(self._client, view, self.capabilities)
+                view = client.devboxes.create(**fields)
+        except SandboxError as error:
+            # After a lost reply a devbox may be using the policy, so that one is left to `reap`.
+            if POLICY_LABEL in fields["metadata"] and not getattr(error, "retryable", False):
+                with contextlib.suppress(SandboxError), translated():
+                    client.network_policies.delete(policy_id)
+            if isinstance(error, SandboxGoneError):
+                message = f"Check the snapshot, blueprint, secrets and URL. {error}"
+                raise ConfigError(message) from error
+            raise
+        return Devbox(self._client, view, self.options, self.capabilities)
 
     @translated()
     def attach(self, sandbox_id: str) -> Devbox:
         view = self._client.get().devboxes.retrieve(sandbox_id)
-        return Devbox(self._client, view, self.capabilities)
+        return Devbox(self._client, view, self.options, self.capabilities)
 
     @translated()
     def list(self, labels: Mapping[str, str]) -> Iterable[SandboxInfo]:
@@ -96,15 +113,20 @@ class RunloopProvider(Provider[RunloopOptions]):
         found = {
             view.id: _info(view)
             for status in _LIVING.split()
-            for view in pages(status=status, include_total_count=False)
+            for view in every(pages(status=status, include_total_count=False), "devboxes")
         }
         return found.values()
 
     @translated()
     def list_snapshots(self) -> Iterable[SnapshotInfo]:
+        listing = self._client.get().devboxes.list_disk_snapshots(limit=_PAGE)
         return [
-            SnapshotInfo(view.id, view.create_time_ms / 1000)
-            for view in self._client.get().devboxes.list_disk_snapshots(limit=_PAGE)
+            SnapshotInfo(
+                view.id,
+                view.create_time_ms / 1000,
+                dict(view.metadata.items() - SNAPSHOT_METADATA.items()),
+            )
+            for view in every(listing, "snapshots")
             if SNAPSHOT_METADATA.items() <= (view.metadata or {}).items()
         ]
 
@@ -114,6 +136,10 @@ class RunloopProvider(Provider[RunloopOptions]):
             with contextlib.suppress(SandboxGoneError), translated():
                 self._client.get().devboxes.delete_disk_snapshot(snapshot_id)
 
+    @translated()
+    def reap_resources(self, is_orphan: Callable[[str], bool]) -> None:
+        _policies.reap(self._client.get(), is_orphan, {info.mark for info in self.list({})})
+
     def diagnose(self) -> Iterable[tuple[bool, str]]:
         yield bool(self._key), "An API key is set." if self._key else f"Set {CREDENTIALS}."
 
@@ -121,66 +147,23 @@ class RunloopProvider(Provider[RunloopOptions]):
         if client := self._client.take():
             client.close()
 
-    def _create_arguments(self) -> dict[str, Any]:
-        options, launch = self.options, self.options.launch_parameters()
-        arguments: dict[str, Any] = {"launch_parameters": launch}
-        if blueprint := self._blueprint(options.image) if options.image else options.blueprint:
-            key = "blueprint_id" if blueprint.startswith("bpt_") else "blueprint_name"
-            arguments[key] = blueprint
+    def _create_fields(self, launch: Launch) -> dict[str, Any]:
+        options = self.options
+        fields: dict[str, Any] = {
+            "launch_parameters": options.launch_parameters(),
+            "metadata": dict(launch.labels),
+        }
+        if blueprint := _blueprints.blueprint_for(self._client.get(), options):
+            fields["blueprint_id" if blueprint.startswith("bpt_") else "blueprint_name"] = blueprint
         if options.snapshot:
-            arguments["snapshot_id"] = options.snapshot
-        if options.network not in (None, True):
-            launch["network_policy_id"] = self._policy()
+            fields["snapshot_id"] = options.snapshot
+        if options.user:
+            fields["metadata"][USER_LABEL] = options.user
         if options.secrets:
-            arguments["secrets"] = options.secrets
+            fields["secrets"] = options.secrets
         if options.public_ports:
-            arguments["tunnel"] = {"auth_mode": "open"}
-        return arguments
-
-    def _blueprint(self, image: str) -> str:
-        """The id of the image's blueprint, which is built on first use."""
-        blueprints = self._client.get().blueprints
-        architecture = self.options.architecture or "x86_64"
-        name = _name_for(image, architecture)
-        known = (
-            view
-            for view in blueprints.list(name=name)
-            if view.name == name and view.status != "failed" and view.state != "deleted"
-        )
-        blueprint = next(known, None) or blueprints.create(
-            name=name, dockerfile=f"FROM {image}", launch_parameters={"architecture": architecture}
-        )
-
-        @translated()
-        def built() -> bool:
-            status = blueprints.retrieve(blueprint.id).status
-            if status == "failed":
-                raise ProviderError(f"Runloop cannot build {image}: see the log of {blueprint.id}.")
-            return status == "build_complete"
-
-        wait_until(built, seconds=1800, what=f"Runloop to build {image}")
-        return blueprint.id
-
-    def _policy(self) -> str:
-        """Devboxes with the same rules share a policy: one that expires cannot delete its own."""
-        policies, egress = self._client.get().network_policies, self.options.egress()
-        name = _name_for(egress)
-        for policy in policies.list(name=name):
-            # Someone may have edited it since.
-            if policy.name == name and _granted(policy.egress.to_dict()) == _granted(egress):
-                return policy.id
-        return policies.create(name=name, allow_all=False, **egress).id
-
-
-def _granted(rules: Any) -> Any:
-    """Rules without their empty and false entries."""
-    if isinstance(rules, dict):
-        return {name: _granted(value) for name, value in rules.items() if value}
-    return sorted(map(_granted, rules), key=str) if isinstance(rules, list) else rules
-
-
-def _name_for(*content: object) -> str:
-    return "sandplug-" + hashlib.sha256(repr(content).encode()).hexdigest()[:24]
+            fields["tunnel"] = {"auth_mode": "open"}
+        return fields
 
 
 def _info(view: DevboxView) -> SandboxInfo:

@@ -1,20 +1,22 @@
-"""What an account keeps apart from devboxes: blueprints, network policies and snapshots."""
+"""What an account keeps apart from devboxes: blueprints, objects, policies and snapshots."""
 
 from __future__ import annotations
 
 import asyncio
+import dataclasses
 import secrets
 import time
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
+from starlette.responses import Response
 
-from sandplug.testing.emulation import can_pull
+from sandplug.testing.emulation import Machine
+from sandplug.testing.emulation.building import BuildFailed, Image, build
 
-if TYPE_CHECKING:
-    from ._server import RunloopEmulator
+from ._settings import Settings
 
 View = dict[str, Any]
 
@@ -25,11 +27,14 @@ _POLICY_SWITCHES = "all agent_gateway devbox_to_devbox mcp_gateway runloop_mirro
 class Account:
     """Each table maps ids to views."""
 
-    def __init__(self, emulator: RunloopEmulator) -> None:
+    def __init__(self, emulator: Settings) -> None:
         self.blueprints: dict[str, View] = {}
         self.policies: dict[str, View] = {}
         self.snapshots: dict[str, View] = {}
-        self._saved: dict[str, str] = {}
+        self.objects: dict[str, View] = {}
+        self._contents: dict[str, bytes] = {}
+        self._images: dict[str, Image] = {}
+        self._logs: dict[str, str] = {}
         self._emulator = emulator
 
     def page(self, request: Request, key: str, views: Mapping[str, View]) -> View:
@@ -49,8 +54,8 @@ class Account:
         limit = min(limit, self._emulator.page_size)
         return {key: found[:limit], "has_more": len(found) > limit}
 
-    def check_source(self, body: View) -> str | None:
-        """Check what a new devbox starts from, and return its `local` snapshot, if it has one."""
+    def check_source(self, body: View) -> Image:
+        """What a new devbox starts from."""
         if (
             sum(bool(body.get(key)) for key in ("blueprint_id", "blueprint_name", "snapshot_id"))
             > 1
@@ -59,26 +64,79 @@ class Account:
         built = [view for view in self.blueprints.values() if view["status"] == "build_complete"]
         for key in ("id", "name"):
             if wanted := body.get(f"blueprint_{key}"):
-                find({view[key]: view for view in built}, wanted)
-        if policy := body["launch_parameters"].get("network_policy_id"):
-            find(self.policies, policy)
+                return self._images[find({view[key]: view for view in built}, wanted)["id"]]
         if not (snapshot := body.get("snapshot_id")):
-            return None
+            return Image()
         if find(self.snapshots, snapshot)["status"] != "complete":
             raise HTTPException(400, "The snapshot is in progress")
-        return self._saved[snapshot]
+        return self._images[snapshot]
+
+    def egress(self, policy_id: str | None) -> bool | list[str]:
+        if not policy_id:
+            return True
+        rules = find(self.policies, policy_id)["egress"]
+        ranges = [each["cidr"] for each in rules["allowed_cidrs"]]
+        return rules["allow_all"] or [*rules["allowed_hostnames"], *ranges]
 
     async def list_blueprints(self, request: Request) -> View:
         return self.page(request, "blueprints", self.blueprints)
 
     async def create_blueprint(self, request: Request) -> View:
         body = await request.json()
-        view = _add(self.blueprints, "bpt", name=body["name"], parameters=body, state="created")
-        fails = not can_pull(body["dockerfile"].removeprefix("FROM "))
-        return passing(view, "building", "failed" if fails else "build_complete")
+        context = b""
+        if given := body.get("build_context"):
+            if find(self.objects, given["object_id"])["state"] != "READ_ONLY":
+                raise HTTPException(400, "The build context is not complete")
+            context = self._contents[given["object_id"]]
+        view = new_view("bpt", name=body["name"], parameters=body, state="created")
+        try:
+            steps = (self._emulator.machines, body["dockerfile"], context)
+            self._images[view["id"]] = await asyncio.to_thread(build, *steps)
+        except BuildFailed as log:
+            self._logs[view["id"]] = str(log)
+        self.blueprints[view["id"]] = view
+        return passing(view, "building", "failed" if view["id"] in self._logs else "build_complete")
 
     async def get_blueprint(self, request: Request) -> View:
         return find(self.blueprints, request.path_params["id"])
+
+    async def blueprint_logs(self, request: Request) -> View:
+        lines = self._logs.get((await self.get_blueprint(request))["id"], "").splitlines()
+        return {"logs": [{"level": "INFO", "message": line} for line in lines]}
+
+    async def delete_blueprint(self, request: Request) -> View:
+        del self.blueprints[(await self.get_blueprint(request))["id"]]
+        return {}
+
+    async def create_object(self, request: Request) -> View:
+        view = _add(self.objects, "obj", **await request.json(), state="UPLOADING")
+        return {**view, "upload_url": f"{self._emulator.url}/storage/{view['id']}"}
+
+    async def store(self, request: Request) -> Response:
+        """As a signed URL does, it refuses another credential, and content of unknown length."""
+        if "authorization" in request.headers or "content-length" not in request.headers:
+            raise HTTPException(400, "The upload does not match its signature")
+        self._contents[find(self.objects, request.path_params["id"])["id"]] = await request.body()
+        return Response()
+
+    async def complete_object(self, request: Request) -> View:
+        view = find(self.objects, request.path_params["id"])
+        view["state"] = "READ_ONLY" if view["id"] in self._contents else "ERROR"
+        return view
+
+    async def delete_object(self, request: Request) -> View:
+        self._contents.pop(request.path_params["id"], None)
+        return self.objects.pop(find(self.objects, request.path_params["id"])["id"])
+
+    async def get_policy(self, request: Request) -> View:
+        return find(self.policies, request.path_params["id"])
+
+    async def delete_policy(self, request: Request) -> View:
+        """The API does not say whether one in use can go, so here it cannot."""
+        policy_id = (await self.get_policy(request))["id"]
+        if any(each.data.get("policy") == policy_id for each in self._emulator.machines.living()):
+            raise HTTPException(400, "The policy is in use")
+        return self.policies.pop(policy_id)
 
     async def list_policies(self, request: Request) -> View:
         return self.page(request, "network_policies", self.policies)
@@ -93,12 +151,11 @@ class Account:
     async def list_snapshots(self, request: Request) -> View:
         return self.page(request, "snapshots", self.snapshots)
 
-    async def take_snapshot(self, request: Request) -> View:
-        machine, body = await self._emulator.devboxes.running(request), await request.json()
+    async def take_snapshot(self, machine: Machine, body: View) -> View:
         saved = await asyncio.to_thread(self._emulator.machines.snapshot, machine)
         metadata = body.get("metadata") or {}
         view = _add(self.snapshots, "snp", metadata=metadata, source_devbox_id=machine.id)
-        self._saved[view["id"]] = saved
+        self._images[view["id"]] = dataclasses.replace(machine.data["image"], snapshot=saved)
         return passing(view, "in_progress", "complete")
 
     async def snapshot_status(self, request: Request) -> View:

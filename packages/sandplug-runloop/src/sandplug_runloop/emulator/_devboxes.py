@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import re
 import secrets
-from typing import TYPE_CHECKING
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -14,22 +14,26 @@ from sandplug.testing.emulation import Machine
 from sandplug.testing.emulation.forwarding import forward
 from sandplug.testing.emulation.rebooting import reboot
 
-from ._account import View, find, new_view, passing
-
-if TYPE_CHECKING:
-    from ._server import RunloopEmulator
+from ._account import Account, View, find, new_view, passing
+from ._settings import Settings
 
 HOME = "/home/sandbox"
+PROGRAMS = "/var/tmp/.runloop"
+_SUDO = b"""#!/bin/sh
+[ "$1 $2" = "-n install" ] || { echo "sudo: only install is emulated" >&2; exit 1; }
+chmod u+w /workspace; shift; exec "$@"
+"""
 _SUSPENDED_SECONDS = 30 * 86400  # The API promises no end to a suspended devbox.
 
 
 class Devboxes:
     """`views` holds every devbox, ended ones too, and `requests` the create behind each."""
 
-    def __init__(self, emulator: RunloopEmulator) -> None:
+    def __init__(self, emulator: Settings, account: Account) -> None:
         self.views: dict[str, View] = {}
         self.requests: dict[str, View] = {}
         self._emulator = emulator
+        self._account = account
 
     async def running(self, request: Request) -> Machine:
         """The devbox that a request names, which this counts as a use of."""
@@ -43,7 +47,9 @@ class Devboxes:
         body = {"launch_parameters": {}, "metadata": {}, **await request.json()}
         launch = body["launch_parameters"]
         _check_launch(launch)
-        saved = self._emulator.account.check_source(body)
+        image, policy = self._account.check_source(body), launch.get("network_policy_id")
+        if len(self._emulator.machines.living()) >= self._emulator.most_devboxes:
+            raise HTTPException(429, "The account's quota of concurrent devboxes is used up")
         view = new_view("dbx", launch_parameters=launch, metadata=body["metadata"], tunnel=None)
         if "tunnel" in body:
             view["tunnel"] = _tunnel(body["tunnel"])
@@ -51,10 +57,15 @@ class Devboxes:
             self._emulator.machines.create,
             view["id"],
             ttl=_life_seconds(launch),
-            env=body.get("environment_variables"),
-            workdir=HOME,
-            snapshot=saved,
+            env=image.env | body.get("environment_variables", {}),
+            egress=self._account.egress(policy),
+            workdir=image.workdir or HOME,
+            snapshot=image.snapshot,
         )
+        account = launch.get("user_parameters", {}).get("username")
+        machine.data |= {"image": image, "policy": policy, "user": account}
+        if not account:
+            await asyncio.to_thread(_confine, machine, has_sudo=self._emulator.has_sudo)
         self.views[view["id"]], self.requests[view["id"]] = view, body
         if not self._emulator.boots:
             view |= {"status": "failure", "failure_reason": "health_check_failed"}
@@ -64,7 +75,7 @@ class Devboxes:
 
     async def list(self, request: Request) -> View:
         views = {devbox_id: self._find(devbox_id)[0] for devbox_id in self.views}
-        return self._emulator.account.page(request, "devboxes", views)
+        return self._account.page(request, "devboxes", views)
 
     async def retrieve(self, request: Request) -> View:
         return self._find(request.path_params["id"])[0]
@@ -75,7 +86,7 @@ class Devboxes:
             raise HTTPException(400, "The devbox has ended already")
         saving = any(
             (snapshot["source_devbox_id"], snapshot["status"]) == (machine.id, "in_progress")
-            for snapshot in self._emulator.account.snapshots.values()
+            for snapshot in self._account.snapshots.values()
         )
         if saving and request.query_params.get("force") != "true":
             raise HTTPException(409, "A snapshot is in progress")
@@ -99,6 +110,9 @@ class Devboxes:
         await asyncio.to_thread(machine.extend, _life_seconds(view["launch_parameters"]))
         return view
 
+    async def snapshot(self, request: Request) -> View:
+        return await self._account.take_snapshot(await self.running(request), await request.json())
+
     async def enable_tunnel(self, request: Request) -> View:
         body = await request.json()
         view, _ = self._find(request.path_params["id"], "running")
@@ -113,8 +127,10 @@ class Devboxes:
         token = view["tunnel"]["auth_token"]
         if token and request.headers.get("x-runloop-tunnel-authorization") != f"Bearer {token}":
             raise HTTPException(401, "The tunnel needs its token")
-        path = request.path_params["path"]
-        return await forward(request, machine, request.path_params["port"], path)
+        port = request.path_params["port"]
+        if not await asyncio.to_thread(_listens_everywhere, machine, port):
+            raise HTTPException(502, f"Nothing answers on 0.0.0.0:{port}")
+        return await forward(request, machine, port, request.path_params["path"])
 
     def _find(self, devbox_id: str, status: str | None = None) -> tuple[View, Machine]:
         view, machine = find(self.views, devbox_id), self._emulator.machines.get(devbox_id)
@@ -125,6 +141,19 @@ class Devboxes:
             # One answer for every cause, as the API documents none.
             raise HTTPException(400, "The devbox is not in a state for that")
         return view, machine
+
+
+def _confine(machine: Machine, *, has_sudo: bool) -> None:
+    """Runloop's account cannot write outside its home. Here that is only /workspace."""
+    stand_in = 'mkdir -p "${0%/*}" && cat >"$0" && chmod +x "$0"' if has_sudo else 'rm -f "$0"'
+    script = f'[ "$(ls -A /workspace)" ] || chmod a-w /workspace; {stand_in}'
+    machine.sandbox.run(["sh", "-c", script, f"{PROGRAMS}/sudo"], stdin=_SUDO, check=True)
+
+
+def _listens_everywhere(machine: Machine, port: int) -> bool:
+    """A tunnel does not reach a server that is bound to loopback."""
+    sockets = machine.sandbox.run("cat /proc/net/tcp /proc/net/tcp6").stdout.decode()
+    return bool(re.search(rf": 0+:{port:04X} \S+ 0A ", sockets))
 
 
 def _tunnel(body: View) -> View:

@@ -14,34 +14,23 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from sandplug import SandboxGoneError
-from sandplug.testing.emulation.http import HttpEmulator
 
 from ._account import Account
 from ._devboxes import Devboxes
 from ._executions import Executions
+from ._settings import Settings
 
 
-class RunloopEmulator(HttpEmulator):
-    """Sizes, images and network policies are checked and recorded, but change nothing.
-
-    Attributes:
-        page_size: The most that one page of a listing holds.
-        longest_hold: Seconds for which a request waits for a command to end.
-        output_bytes: Longer output loses its start, unless it is streamed.
-        boots: `False` makes new devboxes fail.
-    """
+class RunloopEmulator(Settings):
+    """Sizes, images and network policies are checked and recorded, but change nothing."""
 
     hidden_variables = ("RUNLOOP_*",)
 
     def __init__(self) -> None:
         super().__init__()
-        self.page_size = 5000
-        self.longest_hold = 25.0
-        self.output_bytes = 512 * 1024
-        self.boots = True
         self.account = Account(self)
-        self.devboxes = Devboxes(self)
-        self.executions = Executions(self)
+        self.devboxes = Devboxes(self, self.account)
+        self.executions = Executions(self, self.devboxes)
         self._key = f"ak_{secrets.token_hex(12)}"
 
     def variables(self) -> Mapping[str, str]:
@@ -59,12 +48,19 @@ class RunloopEmulator(HttpEmulator):
             "GET /blueprints": account.list_blueprints,
             "POST /blueprints": account.create_blueprint,
             "GET /blueprints/{id}": account.get_blueprint,
+            "GET /blueprints/{id}/logs": account.blueprint_logs,
+            "POST /blueprints/{id}/delete": account.delete_blueprint,
+            "POST /objects": account.create_object,
+            "POST /objects/{id}/complete": account.complete_object,
+            "POST /objects/{id}/delete": account.delete_object,
+            "GET /network-policies/{id}": account.get_policy,
+            "POST /network-policies/{id}/delete": account.delete_policy,
             "GET /network-policies": account.list_policies,
             "POST /network-policies": account.create_policy,
             "GET /devboxes/disk_snapshots": account.list_snapshots,
             "GET /devboxes/disk_snapshots/{id}/status": account.snapshot_status,
             "POST /devboxes/disk_snapshots/{id}/delete": account.delete_snapshot,
-            "POST /devboxes/{id}/snapshot_disk_async": account.take_snapshot,
+            "POST /devboxes/{id}/snapshot_disk_async": devboxes.snapshot,
             "GET /devboxes": devboxes.list,
             "POST /devboxes": devboxes.create,
             "GET /devboxes/{id}": devboxes.retrieve,
@@ -73,6 +69,8 @@ class RunloopEmulator(HttpEmulator):
             "POST /devboxes/{id}/resume": devboxes.resume,
             "POST /devboxes/{id}/enable_tunnel": devboxes.enable_tunnel,
             "POST /devboxes/{id}/execute": executions.execute,
+            "POST /devboxes/{id}/execute_async": executions.execute_async,
+            f"POST {execution}/send_std_in": executions.send,
             "POST /devboxes/{id}/upload_file": executions.upload,
             "POST /devboxes/{id}/download_file": executions.download,
             f"POST {execution}/wait_for_status": executions.wait,
@@ -87,6 +85,7 @@ class RunloopEmulator(HttpEmulator):
         routes.append(
             Route("/tunnel/{key}/{port:int}{path:path}", devboxes.tunnel, methods=methods)
         )
+        routes.append(Route("/storage/{id}", account.store, methods=["PUT"]))
         return Starlette(routes=routes, exception_handlers={HTTPException: _refusal})
 
     def _guarded(
