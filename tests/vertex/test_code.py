@@ -142,8 +142,9 @@ def test_code_is_not_sent_again_after_a_lost_reply(tuned, py, status):
     assert py.run_code("print(runs)").stdout == "1\n"
 
 
-def test_a_quota_refusal_can_be_retried(tuned, py):
-    tuned.faults.add(Fault(":execute", status=429))
+def test_a_lasting_limit_on_the_rate_can_be_retried(tuned, py, monkeypatch):
+    monkeypatch.setattr("sandplug_vertex._code._THROTTLED_SECONDS", 0.1)
+    tuned.faults.add(Fault(":execute", status=429, times=99))
     with pytest.raises(ProviderError, match="429") as caught:
         py.run_code("pass")
     assert caught.value.retryable

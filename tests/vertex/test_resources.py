@@ -49,12 +49,92 @@ def test_a_template_is_reused_only_for_the_same_settings(fresh):
         open_sandbox(f"vertex?{options}").close()
     plain, large = (each.fields for each in living(fresh, TEMPLATES))
     # A stored format: under another name, users' templates would be left unused.
-    assert plain["displayName"] == "sandplug-shell-955944078266f557"
+    assert large["displayName"] == "sandplug-shell-e22e8c71241c1fc4"
+    assert plain["warmPoolConfig"] == {"targetInstanceCount": 1}
     assert plain["egressControlConfig"] == {"internetAccess": False}
     assert large["egressControlConfig"] == {"internetAccess": True}
     assert large["warmPoolConfig"] == {"targetInstanceCount": 0}
     sizes = {"cpu": "500m", "memory": "1024Mi"}
     assert large["defaultContainerEnvironment"]["resources"] == {"requests": sizes, "limits": sizes}
+
+
+def test_a_template_is_reused_although_listings_hide_its_name(fresh):
+    fresh.behaviour.lists_template_names = False
+    for _ in range(2):
+        open_sandbox("vertex").close()
+    assert fresh.faults.count(f"^POST .*/{TEMPLATES}$") == 1
+    assert [each.kind for each in list_resources()] == ["template", "engine"]
+
+
+def test_reap_deletes_the_templates_that_nothing_needs(fresh):
+    def pools():
+        return [
+            each.fields["warmPoolConfig"]["targetInstanceCount"]
+            for each in living(fresh, TEMPLATES)
+        ]
+
+    with create_sandbox("vertex") as sb:
+        for size in (2, 3):
+            open_sandbox("vertex", warm_pool=size).close()
+        sandplug.reap("vertex?warm_pool=3")
+        assert pools() == [1, 3]
+        snapshot = sb.snapshot()
+    sandplug.reap("vertex")
+    assert pools() == [1, 3]
+    sandplug.delete_snapshot("vertex", snapshot.rpartition("/")[2])
+    sandplug.reap("vertex")
+    assert pools() == []
+
+
+def test_a_create_survives_the_reaping_of_its_template(fresh, monkeypatch):
+    create = fresh.control.create
+
+    def reap_first(parent, collection, body):
+        if template := body.get("sandboxEnvironmentTemplate"):
+            monkeypatch.setattr(fresh.control, "create", create)
+            fresh.control.delete(fresh.control.find(template), {})
+        return create(parent, collection, body)
+
+    monkeypatch.setattr(fresh.control, "create", reap_first)
+    open_sandbox("vertex").close()
+    assert fresh.faults.count(f"^POST .*/{TEMPLATES}$") == 2
+
+
+def test_a_template_of_ones_own_is_used_listed_and_deleted_only_on_request(fresh):
+    engine = add_engine(fresh, displayName="theirs")
+    shell = {"defaultContainerCategory": "DEFAULT_CONTAINER_CATEGORY_SHELL_SANDBOX"}
+    fresh.control.create(
+        engine, TEMPLATES, {"displayName": "a", "defaultContainerEnvironment": shell}
+    )
+    wait_until(lambda: living(fresh, TEMPLATES))
+    (template,) = [each.name for each in list_resources(foreign=True)]
+    for spec, cause in [("", "Set engine"), ("cpu=2", "fixes cpu"), ("kind=browser", "kind=shell")]:
+        with pytest.raises(ConfigError, match=cause):
+            open_sandbox(f"vertex?{spec}", template=template)
+    short = {"engine": engine.split("/", 4)[4], "template": template.rpartition("/")[2]}
+    with create_sandbox("vertex", keep=True, **short) as sb:
+        assert sb.native.describe().sandbox_environment_template == template
+    for name in (sb.id.split("/", 4)[4], sb.id.split("/", 6)[6], sb.id.rpartition("/")[2]):
+        with create_sandbox(f"vertex://{name}", engine=engine) as again:
+            assert again.id == sb.id
+    names = CliRunner().invoke(main, ["ls", "--foreign"]).output.split()
+    assert names == [sb.id, template]
+    delete_resource(sb.id, foreign=True)
+    sandplug.reap("vertex", engine=engine)
+    assert "did not make" in CliRunner().invoke(main, ["rm", template]).output
+    assert CliRunner().invoke(main, ["rm", "--foreign", template]).exit_code == 0
+    assert not list_resources(foreign=True)
+
+
+def test_a_full_quota_is_told_from_a_limit_on_the_rate(tuned):
+    tuned.behaviour.most_sandboxes = 0
+    with pytest.raises(sandplug.QuotaExceededError):
+        open_sandbox("vertex?kind=code")
+    tuned.behaviour.most_sandboxes = 10
+    with create_sandbox("vertex?kind=code") as sb:
+        fault = tuned.faults.add(Fault(":execute", status=429, times=3))
+        assert sb.run_code("runs = globals().get('runs', 0) + 1; runs").value == "1"
+        assert fault.times == 0
 
 
 def test_a_failed_or_deleted_template_is_not_used_again(fresh):

@@ -21,20 +21,22 @@ def main() -> None:
 @click.option("--project", help="Else GOOGLE_CLOUD_PROJECT, else that of the credentials.")
 @click.option("--location", help="Else GOOGLE_CLOUD_LOCATION, else us-central1.")
 @click.option("--engine", help="An engine of your own that sandplug was given.")
-def ls(**options: str | None) -> None:
+@click.option("--foreign", is_flag=True, help="All sandboxes, snapshots and templates instead.")
+def ls(foreign: bool, **options: str | None) -> None:
     """Print their names, in an order in which they can be deleted."""
     with _reporting():
-        for resource in list_resources(**options):
+        for resource in list_resources(foreign=foreign, **options):
             click.echo(resource.name)
 
 
 @main.command()
 @click.argument("names", nargs=-1)
-def rm(names: tuple[str, ...]) -> None:
+@click.option("--foreign", is_flag=True, help="Also sandboxes, and what sandplug did not make.")
+def rm(names: tuple[str, ...], foreign: bool) -> None:
     """Delete them by name."""
     with _reporting():
         for name in names:
-            delete_resource(name)
+            delete_resource(name, foreign=foreign)
 
 
 @contextlib.contextmanager

@@ -7,6 +7,7 @@ variables: when that changes, they were lost.
 
 from __future__ import annotations
 
+import base64
 import dataclasses
 import functools
 import importlib.resources
@@ -17,17 +18,34 @@ import threading
 import time
 from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar, NoReturn
+from typing import Any, NoReturn
 
-from sandplug import Capabilities, CodeResult, ConfigError, OutcomeUnknownError, ProviderError
-from sandplug.provider import CodeRequest, Limits, Reply, Request
+from sandplug import (
+    Capabilities,
+    CodeResult,
+    ConfigError,
+    OutcomeUnknownError,
+    Output,
+    ProviderError,
+)
+from sandplug.provider import (
+    CodeRequest,
+    Limits,
+    Reply,
+    Request,
+    SupportsCode,
+    SupportsCodeReset,
+    SupportsTransfer,
+    python_kernel,
+)
 
 from . import _kinds
 from ._connection import Unanswered, VertexConnection
-from ._service import Service
+from ._service import Service, Throttled, ticks
 
 _LONGEST_CODE = 285.0  # The service ends a call at 300 s.
 _LATENCY = 30
+_THROTTLED_SECONDS = 70  # Google counts requests by the minute.
 _MAX_REQUEST_BYTES = 100 * 10**6
 _MAX_FILES, _MAX_FILE_BYTES = 100, 32 * 2**20
 _LOST = "The interpreter ended, and its variables are lost."
@@ -59,14 +77,32 @@ class Answer:
         stdout, stderr = (result.get(key) or "" for key in ("msg_out", "msg_err"))
         return cls(stdout, stderr, bool(result.get("exit_status_int")), files)
 
+    def result(self, seconds: float, *, state_lost: bool) -> CodeResult:
+        record, timed_out = self.record, bool(self.record.get("timed_out"))
+        note = f"The code timed out after {seconds:g} s and was interrupted.\n" if timed_out else ""
+        shown = record.get("outputs", ())
+        return CodeResult(
+            self.stdout,
+            self.stderr,
+            (note + record.get("error", "")).strip() or None,
+            self.files,
+            timed_out,
+            state_lost,
+            value=record.get("value"),
+            outputs=tuple(Output(mime, base64.b64decode(data)) for mime, data in shown),
+            stale_modules=tuple(record.get("stale_modules", ())),
+        )
 
-class CodeConnection(VertexConnection):
-    languages: ClassVar[frozenset[str]]
 
+class CodeConnection(VertexConnection, SupportsCode):
     def __init__(self, service: Service, name: str, variant: str, state: str) -> None:
         super().__init__(service, name, variant, state)
         self._report: dict[str, Any] = {}
         self._turn = threading.Lock()  # Time in the service's queue would count as running.
+
+    @property
+    def languages(self) -> frozenset[str]:
+        return frozenset({self._variant})
 
     def prepare(self) -> Capabilities:
         capabilities = super().prepare()
@@ -78,18 +114,17 @@ class CodeConnection(VertexConnection):
             raise ConfigError("Vertex AI takes 100 MB of files in one call. Send fewer.")
         seconds = min(request.timeout or _LONGEST_CODE, _LONGEST_CODE)
         with self._turn:
-            began = time.monotonic()
-            try:
-                answer = self._interpret(request, seconds)
-            except Unanswered as error:
-                return self._after_silence(error, timed_out=time.monotonic() - began >= seconds)
-            state_lost = self._take_epoch(answer.record)
-        timed_out = bool(answer.record.get("timed_out"))
-        note = f"The code timed out after {seconds:g} s and was interrupted.\n" * timed_out
-        error_text = (note + answer.record.get("error", "")).strip() or None
-        return CodeResult(
-            answer.stdout, answer.stderr, error_text, answer.files, timed_out, state_lost
-        )
+            for _ in ticks(_THROTTLED_SECONDS):
+                began = time.monotonic()
+                try:
+                    answer = self._interpret(request, seconds)
+                except Throttled as error:
+                    throttled = error
+                except Unanswered as error:
+                    return self._after_silence(error, timed_out=time.monotonic() - began >= seconds)
+                else:
+                    return answer.result(seconds, state_lost=self._take_epoch(answer.record))
+        raise throttled
 
     @abstractmethod
     def _probe(self) -> dict[str, Any]: ...
@@ -108,7 +143,7 @@ class CodeConnection(VertexConnection):
                 f"No result came back ({str(error).rstrip('.')}). The code ran once or not at "
                 "all, and may still be running: check before repeating it."
             ) from error
-        note = "The code timed out and did not give way. " * timed_out
+        note = "The code timed out and did not give way. " if timed_out else ""
         return CodeResult(error=note + _LOST, timed_out=timed_out, state_lost=True)
 
     def _take_epoch(self, record: Mapping[str, Any]) -> bool:
@@ -126,8 +161,7 @@ class CodeConnection(VertexConnection):
         return Answer.parse(reply.outputs or [])
 
 
-class PythonConnection(CodeConnection):
-    languages = frozenset({"python"})
+class PythonConnection(CodeConnection, SupportsCodeReset, SupportsTransfer):
     # Calls take turns in the interpreter, so a command is polled in short ones.
     limits = Limits(
         command_bytes=128 * 1024 - 1, reply_bytes=10**6, call_seconds=2, latency_seconds=60
@@ -144,6 +178,10 @@ class PythonConnection(CodeConnection):
         order = {"task": "shell", "command": request.command, "seconds": request.timeout}
         answer = self._send(_python({**order, "token": _token()}), {}, request.timeout)
         return Reply(answer.stdout + answer.stderr)
+
+    def reset_code(self) -> None:
+        with self._turn:
+            self._take_epoch(self._order({"task": "reset"}, {}, 2 * _LATENCY).record)
 
     def put_file(self, path: str, data: bytes) -> None:
         self._transfer({"task": "put"}, {path: data})
@@ -165,6 +203,7 @@ class PythonConnection(CodeConnection):
 
     def _interpret(self, request: CodeRequest, seconds: float) -> Answer:
         order = {"task": "code", "code": request.code, "seconds": seconds}
+        order |= {"kernel": python_kernel()}
         order |= {"cwd": request.cwd, "env": dict(request.env)}
         order |= {"room": _MAX_FILE_BYTES, "count": _MAX_FILES}
         answer = self._order(order, request.files, seconds + _LATENCY)
@@ -196,8 +235,6 @@ class PythonConnection(CodeConnection):
 
 
 class JavaScriptConnection(CodeConnection):
-    languages = frozenset({"javascript"})
-
     def _probe(self) -> dict[str, Any]:
         answer = self._order({}, {}, 2 * _LATENCY)
         return answer.record or _unusable(answer)

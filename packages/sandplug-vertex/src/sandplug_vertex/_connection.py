@@ -9,13 +9,29 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from sandplug import Capabilities, Endpoint, ProviderError, SandboxGoneError, UnsupportedError
-from sandplug.provider import Connection, Limits, Reply, Request
+from sandplug import (
+    Capabilities,
+    Endpoint,
+    ProviderError,
+    QuotaExceededError,
+    SandboxGoneError,
+    UnsupportedError,
+)
+from sandplug.provider import (
+    Connection,
+    Limits,
+    Reply,
+    Request,
+    SupportsEndpoint,
+    SupportsPause,
+    SupportsPreparation,
+    SupportsSnapshot,
+)
 
 from . import _kinds, _names, _parents
 from ._handle import VertexHandle
 from ._ports import Ports
-from ._service import Service, duration, state_of, ticks, within
+from ._service import Service, Throttled, duration, state_of, ticks, within
 
 _UNDELIVERED = "Unable to reach the sandbox environment"
 _CHANGING = frozenset({"provisioning", "pausing", "resuming", "stopping"})
@@ -32,12 +48,19 @@ class Unanswered(ProviderError):
 def describe(service: Service, name: str) -> Any:
     """The service's record of a sandbox that has not ended."""
     found = service.find(service.sandboxes, name)
-    if not found or state_of(found) in _parents.ENDED:
+    if not found:
         raise SandboxGoneError(f"Sandbox {name} has expired, was deleted or never existed.")
+    if state_of(found) in _parents.ENDED:
+        reason = "failed" if state_of(found) == "terminated" else "removed"
+        if found.expire_time and found.expire_time.timestamp() <= time.time():
+            reason = "expired"
+        raise SandboxGoneError(f"Sandbox {name} has ended ({reason}).", reason=reason)
     return found
 
 
-class VertexConnection(Connection):
+class VertexConnection(
+    Connection, SupportsEndpoint, SupportsPause, SupportsPreparation, SupportsSnapshot
+):
     """Serves as it is for the kinds that offer only ports."""
 
     _wakes = False
@@ -163,7 +186,7 @@ class VertexConnection(Connection):
                 failure = error
             except ValueError as error:
                 raise Unanswered(f"Vertex AI sent no result: {error}") from error
-            if getattr(failure.__cause__, "code", None) == 429:
+            if isinstance(failure, Throttled | QuotaExceededError):
                 raise failure
             # A sandbox that has expired answers 400, and one that is paused 503 while it wakes.
             state = "running"

@@ -18,7 +18,7 @@ from ._service import Service, seconds, state_of
 
 @dataclass(frozen=True)
 class Resource:
-    """Something that sandplug made. `kind` is `snapshot`, `template` or `engine`."""
+    """Something in a project. `kind` is `sandbox`, `snapshot`, `template` or `engine`."""
 
     kind: str
     name: str
@@ -26,31 +26,38 @@ class Resource:
     created: float | None
 
 
-def list_resources(**options: Any) -> list[Resource]:
+def list_resources(*, foreign: bool = False, **options: Any) -> list[Resource]:
     """What sandplug made in a project and region, in an order in which it can be deleted.
 
     Args:
+        foreign: List all sandboxes, snapshots and templates instead, whoever made them. They are
+            those of every engine, unless `engine` names one.
         **options: The provider's, such as `project`, `location`, `engine` and `credentials`.
     """
     with contextlib.closing(_provider(options)) as provider:
         service, found = provider.service(), []
-        for engine in _parents.find_engines(service):
-            for kind in ("snapshot", "template"):
-                ours = filter(_parents.kind_of_child, _contents(service, kind, engine.name))
-                found += [_resource(kind, each) for each in ours]
-            if _parents.is_our_engine(engine):
+        for engine in _parents.find_engines(service, foreign=foreign):
+            for kind in ("sandbox", "snapshot", "template"):
+                children = _contents(service, kind, engine.name)
+                chosen = children if foreign else filter(_parents.kind_of_child, children)
+                found += [_resource(kind, each) for each in chosen]
+            if _parents.is_our_engine(engine) and not foreign:
                 found.append(_resource("engine", engine))
         return found
 
 
-def delete_resource(name: str, **options: Any) -> None:
+def delete_resource(name: str, *, foreign: bool = False, **options: Any) -> None:
     """Delete one thing that sandplug made. One that is gone is no error.
+
+    Args:
+        name: A full name, as `list_resources` gives it.
+        foreign: Also delete a sandbox, or a snapshot or template that sandplug did not make.
 
     Raises:
         ConfigError: Sandplug did not make it.
         SandboxBusyError: It is a template that a sandbox uses, or an engine that is not empty.
     """
-    place = _names.parse(name, "template", "snapshot", "engine")
+    place = _names.parse(name, "template", "snapshot", "engine", *(["sandbox"] if foreign else []))
     with contextlib.closing(_provider(options)) as provider:
         service = provider.service(place)
         module = _module(service, place.kind)
@@ -58,7 +65,8 @@ def delete_resource(name: str, **options: Any) -> None:
         if found and place.kind == "engine":
             _delete_engine(service, found.api_resource)
         elif found and not _has_ended(found):
-            _parents.require_ours(found)
+            if not foreign:
+                _parents.require_ours(found)
             users = _contents(service, "sandbox", place.engine) if place.kind == "template" else []
             _require_unused(
                 name, [s for s in users if s.sandbox_environment_template == found.name]
@@ -92,6 +100,8 @@ def _module(service: Service, kind: str) -> Any:
 
 
 def _contents(service: Service, kind: str, engine: str) -> list[Any]:
+    if kind == "template":
+        return _parents.find_templates(service, engine)
     listed = service.children(_module(service, kind), engine)
     return [each for each in listed if not _has_ended(each)]
 
@@ -101,4 +111,4 @@ def _has_ended(resource: Any) -> bool:
 
 
 def _resource(kind: str, found: Any) -> Resource:
-    return Resource(kind, found.name, found.display_name, seconds(found.create_time))
+    return Resource(kind, found.name, found.display_name or "", seconds(found.create_time))

@@ -8,7 +8,7 @@ from typing import Any
 from sandplug import Capabilities, ConfigError
 
 from . import _names
-from ._options import VertexOptions
+from ._options import TEMPLATE_OPTIONS, VertexOptions
 
 _SIZE = frozenset({"cpu", "memory", "network"})
 _TEMPLATED = Capabilities(options=_SIZE, expiry="lifetime", snapshot=True, pause=True)
@@ -29,8 +29,10 @@ _KINDS_FOR = {
     "psc_projects": ("shell", "container", "browser"),
     "warm_pool": ("shell", "container", "browser"),
     "snapshot": ("shell", "container", "browser"),
+    "template": ("shell", "container", "browser"),
 }
-_TEMPLATE_OPTIONS = (*sorted(_SIZE), "image", "ports", "psc_projects", "warm_pool")
+# Without a size Google keeps about ten sandboxes ready, and it may take 0 for none given.
+_SMALLEST_POOL = 1
 _CATEGORIES = {
     "shell": "DEFAULT_CONTAINER_CATEGORY_SHELL_SANDBOX",
     "browser": "DEFAULT_CONTAINER_CATEGORY_COMPUTER_USE",
@@ -54,10 +56,12 @@ def check(options: VertexOptions) -> None:
                 f"Drop the option, or set kind={' or '.join(kinds)}."
             )
     check_settings(options, CAPABILITIES[variant(options)])
-    if options.snapshot:
-        _names.parse(options.snapshot, "snapshot")
-        if clashing := [name for name in _TEMPLATE_OPTIONS if name in given]:
-            raise ConfigError(f"A Vertex AI snapshot fixes {', '.join(clashing)}. Drop the option.")
+    for origin in given & {"snapshot", "template"}:
+        if not _names.is_short(reference := getattr(options, origin), origin):
+            _names.parse(reference, origin)
+        fixed = [name for name in (*TEMPLATE_OPTIONS, "template") if name in given - {origin}]
+        if fixed:
+            raise ConfigError(f"A Vertex AI {origin} fixes {', '.join(fixed)}. Drop the option.")
     if options.kind == "code":
         _machine(options)
         if options.network:
@@ -72,11 +76,12 @@ def check_settings(options: VertexOptions, capabilities: Capabilities) -> None:
 
 
 def sandbox_spec(options: VertexOptions) -> dict[str, Any] | None:
-    if options.kind == "code":
-        language = f"LANGUAGE_{options.language.upper()}"
-        environment = {"code_language": language, "machine_config": _machine(options)}
-        return {"code_execution_environment": environment}
-    return {_ENVIRONMENTS[options.kind]: {}} if options.kind in _ENVIRONMENTS else None
+    """Only for the code kind: the service may refuse a spec beside a template."""
+    if options.kind != "code":
+        return None
+    language = f"LANGUAGE_{options.language.upper()}"
+    environment = {"code_language": language, "machine_config": _machine(options)}
+    return {"code_execution_environment": environment}
 
 
 def template_config(options: VertexOptions) -> dict[str, Any]:
@@ -103,9 +108,9 @@ def template_config(options: VertexOptions) -> dict[str, Any]:
             "enable_private_service_connect": True,
             "project_allowlist": sorted({*options.psc_projects}),
         }
-    if options.warm_pool is not None:  # The SDK's config has no field for it.
-        pool = {"warmPoolConfig": {"targetInstanceCount": options.warm_pool}}
-        config["http_options"] = {"extra_body": pool}
+    size = _SMALLEST_POOL if options.warm_pool is None else options.warm_pool
+    # The SDK's config has no field for it.
+    config["http_options"] = {"extra_body": {"warmPoolConfig": {"targetInstanceCount": size}}}
     return config
 
 

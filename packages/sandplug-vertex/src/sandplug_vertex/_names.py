@@ -20,6 +20,7 @@ _NAME = re.compile(
     rf"(projects/({PROJECT})/locations/({REGION})/reasoningEngines/{ID})"
     rf"(?:/({'|'.join(COLLECTIONS.values())})/{ID})?"
 )
+_SHORT = re.compile(rf"(reasoningEngines/{ID}/)?(?:({'|'.join(COLLECTIONS.values())})/{ID}|\d+)")
 
 
 class Name(NamedTuple):
@@ -29,6 +30,14 @@ class Name(NamedTuple):
     engine: str
     project: str
     location: str
+
+
+def is_short(name: str, kind: str) -> bool:
+    """Whether it is the end of a full name: from `reasoningEngines`, the collection or the id."""
+    found = _SHORT.fullmatch(name) if isinstance(name, str) else None
+    if found and not found[2]:
+        return not found[1]
+    return bool(found and found[2] == COLLECTIONS[kind])
 
 
 def parse(name: str, *kinds: str) -> Name:

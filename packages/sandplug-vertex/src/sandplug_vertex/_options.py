@@ -12,6 +12,7 @@ from sandplug.provider import AnyCase, CommaSeparated, Duration, Options
 
 from . import _names
 
+TEMPLATE_OPTIONS = ("cpu", "memory", "network", "image", "ports", "psc_projects", "warm_pool")
 _SHAPES = {
     "project": (_names.PROJECT, "a project's id or number"),
     "location": (f"(?!global$){_names.REGION}", "a region, such as us-central1"),
@@ -24,7 +25,9 @@ class VertexOptions(Options):
     connection_options = frozenset(
         {"project", "location", "engine", "credentials", "access_token"}
         | {"service_account", "token_source", "psc_endpoint", "start_timeout", "snapshot_ttl"}
+        | {"token_ttl"}
     )
+    replaced_by_snapshot = Options.replaced_by_snapshot | {*TEMPLATE_OPTIONS, "template"}
 
     kind: Annotated[Literal["shell", "code", "container", "browser"], AnyCase] = Field(
         "shell", description="`shell`, `code`, `container` (with `image`) or `browser`."
@@ -53,6 +56,12 @@ class VertexOptions(Options):
     token_source: Callable[[], str] | None = Field(
         None, repr=False, description="A function that gives such a token, in place of signing."
     )
+    token_ttl: Duration = Field(
+        3600.0, ge=60, le=12 * 3600, description="How long a token that is signed for ports lasts."
+    )
+    template: str | None = Field(
+        None, min_length=1, description="The id or full name of a template of yours."
+    )
     psc_endpoint: str | None = Field(
         None, description="The host of your Private Service Connect endpoint."
     )
@@ -60,7 +69,7 @@ class VertexOptions(Options):
         (), description="Makes the ports private, open to endpoints in these projects."
     )
     warm_pool: int | None = Field(
-        None, ge=0, description="How many sandboxes the template keeps ready."
+        None, ge=0, description="How many sandboxes the template keeps ready; 1 by default."
     )
     start_timeout: Duration = Field(
         600.0, gt=0, description="How long to wait for each creation, pause or resume."
@@ -82,6 +91,7 @@ class VertexOptions(Options):
     @field_validator("engine")
     @classmethod
     def _names_an_engine(cls, engine: str | None) -> str | None:
+        engine = engine and engine.removeprefix("reasoningEngines/")
         if engine is not None and not re.fullmatch(_names.ID, engine):
             _names.parse(engine, "engine")
         return engine

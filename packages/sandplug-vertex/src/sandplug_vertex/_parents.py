@@ -47,12 +47,13 @@ def child_name(kind: str, identity: bytes) -> str:
     return f"sandplug-{kind}-{hashlib.sha256(identity).hexdigest()[:16]}"
 
 
-def find_engines(service: Service) -> list[Any]:
-    """The given engine, or else all of ours, oldest first."""
+def find_engines(service: Service, *, foreign: bool = False) -> list[Any]:
+    """The given engine, or else all of ours, oldest first. With `foreign`, other people's too."""
     given = service.options.engine
     if not given:
         # The public `list` hides its pager.
-        return list(filter(is_our_engine, service.every(service.engines._list_pager)))
+        engines = service.every(service.engines._list_pager)
+        return engines if foreign else list(filter(is_our_engine, engines))
     found = service.find(service.engines, given if "/" in given else f"reasoningEngines/{given}")
     if not found:
         raise ConfigError(
@@ -75,14 +76,42 @@ def ensure_engine(service: Service) -> str:
     return name
 
 
+def find_templates(service: Service, engine: str) -> list[Any]:
+    """Those that have not ended. A listing may leave display names out, which tell ours."""
+    listed = [t for t in service.children(service.templates, engine) if state_of(t) not in ENDED]
+    named = (t if t.display_name else service.find(service.templates, t.name) for t in listed)
+    return list(filter(None, named))
+
+
+def template_title(kind: str, config: dict[str, Any]) -> str:
+    return child_name(kind, json.dumps(config, sort_keys=True).encode())
+
+
+def reap_templates(service: Service, spared_title: str | None) -> None:
+    """Delete our templates that nothing uses, since each keeps a billed pool."""
+    for engine in find_engines(service):
+        sandboxes = service.children(service.sandboxes, engine.name)
+        living = [each for each in sandboxes if state_of(each) not in ENDED]
+        # A snapshot, and a sandbox restored from one, may need a template that they do not name.
+        restored = any(each.sandbox_environment_snapshot for each in living)
+        if restored or service.children(service.snapshots, engine.name):
+            logger.info("The templates of %s stay, for the sake of its snapshots.", engine.name)
+            continue
+        used = {each.sandbox_environment_template for each in living}
+        for template in filter(kind_of_child, find_templates(service, engine.name)):
+            is_idle = template.name not in used and state_of(template) != "provisioning"
+            if is_idle and template.display_name != spared_title:
+                service.delete(service.templates, template.name)
+                logger.info("Deleted %s", template.name)
+
+
 def ensure_template(service: Service, engine: str, config: dict[str, Any]) -> str:
-    templates = service.templates
-    title = child_name(service.options.kind, json.dumps(config, sort_keys=True).encode())
+    templates, title = service.templates, template_title(service.options.kind, config)
 
     def find() -> list[Any]:
         return [
             each
-            for each in service.children(templates, engine)
+            for each in find_templates(service, engine)
             if each.display_name == title and state_of(each) in ("active", "provisioning")
         ]
 
@@ -92,7 +121,11 @@ def ensure_template(service: Service, engine: str, config: dict[str, Any]) -> st
             templates.create, name=engine, display_name=title, config=unawaited
         )
         get = templates.get_sandbox_environment_template_operation
-        return service.finish(operation, get, "create a template")
+        # The operation may stay pending for minutes after the template has become active.
+        return service.finish(operation, get, "create a template", sooner=first_active)
+
+    def first_active() -> Any:
+        return next((each for each in find() if state_of(each) == "active"), None)
 
     def is_active() -> bool:
         state = state_of(service.call(templates.get, name=name))

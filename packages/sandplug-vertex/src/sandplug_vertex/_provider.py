@@ -7,16 +7,16 @@ import importlib.metadata
 import os
 import re
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from sandplug import ConfigError, SandboxInfo, SnapshotInfo
-from sandplug.provider import Launch, Provider
+from sandplug import ConfigError, ProviderError, SandboxInfo, SnapshotInfo
+from sandplug.provider import Launch, Provider, Request
 
 from . import _account, _kinds, _names, _parents
 from ._code import JavaScriptConnection, PythonConnection
-from ._connection import ShellConnection, VertexConnection, describe
+from ._connection import ShellConnection, Unanswered, VertexConnection, describe
 from ._options import VertexOptions
 from ._service import Service, duration, seconds, state_of
 
@@ -35,6 +35,7 @@ class VertexProvider(Provider[VertexOptions]):
     options_model = VertexOptions
     capabilities = _kinds.EVERYTHING
     emulator = "sandplug_vertex.emulator:VertexEmulator"
+    checks = "sandplug_vertex._checks:Checks"
 
     def __init__(self, options: VertexOptions) -> None:
         super().__init__(options)
@@ -53,29 +54,36 @@ class VertexProvider(Provider[VertexOptions]):
         options = self.options
         # Sandboxes have no labels, so the display name carries the mark.
         config = {"display_name": launch.mark, "ttl": duration(options.ttl)}
-        if options.snapshot:
-            engine = self._engine_of_snapshot(options.snapshot)
-            config["sandbox_environment_snapshot"] = options.snapshot
-        elif options.kind == "code":
-            engine = _parents.ensure_engine(self.service())
+        if options.snapshot or options.template:
+            kind = "snapshot" if options.snapshot else "template"
+            name = self._origin(getattr(options, kind), kind)
+            engine, config[f"sandbox_environment_{kind}"] = _names.parse(name, kind).engine, name
         else:
-            template = _kinds.template_config(options)
+            template = None if options.kind == "code" else _kinds.template_config(options)
             engine = _parents.ensure_engine(self.service())
-            name = _parents.ensure_template(self.service(), engine, template)
-            config["sandbox_environment_template"] = name
+            if template:
+                name = _parents.ensure_template(self.service(), engine, template)
+                config["sandbox_environment_template"] = name
         service = self.service()
-        operation = service.call(
-            service.sandboxes.create,
-            name=engine,
-            spec=_kinds.sandbox_spec(options),
-            config={**config, "wait_for_completion": False},
-        )
+        try:
+            operation = service.call(
+                service.sandboxes.create,
+                name=engine,
+                spec=_kinds.sandbox_spec(options),
+                config={**config, "wait_for_completion": False},
+            )
+        except ProviderError as error:
+            if not error.retryable and (used := config.get("sandbox_environment_template")):
+                found = service.find(service.templates, used)  # `reap` may just have deleted it.
+                error.retryable = not found or state_of(found) in _parents.ENDED
+            raise
         # The SDK has no public way to ask about this operation.
         get = service.sandboxes._get_sandbox_operation
         made = service.finish(operation, get, "start a sandbox")
         return _connect(service, made.name, _kinds.variant(options), "running")
 
     def attach(self, sandbox_id: str) -> VertexConnection:
+        sandbox_id = self._in_full(sandbox_id, "sandbox")
         service = self.service(_names.parse(sandbox_id, "sandbox"))
         found = describe(service, sandbox_id)
         return _connect(service, found.name, _variant_of(service, found), state_of(found))
@@ -96,10 +104,18 @@ class VertexProvider(Provider[VertexOptions]):
             yield SnapshotInfo(each.name, seconds(each.create_time))
 
     def delete_snapshot(self, snapshot_id: str) -> None:
+        snapshot_id = self._in_full(snapshot_id, "snapshot")
         service = self.service(_names.parse(snapshot_id, "snapshot"))
         if found := service.find(service.snapshots, snapshot_id):
             _parents.require_ours(found)
             service.remove(service.snapshots, snapshot_id)
+
+    def reap_resources(self, is_orphan: Callable[[str], bool]) -> None:
+        """A template has no owner. The one that this spec gives a `warm_pool` is wanted."""
+        options, spared = self.options, None
+        if options.warm_pool:
+            spared = _parents.template_title(options.kind, _kinds.template_config(options))
+        _parents.reap_templates(self.service(), spared)
 
     def diagnose(self) -> Iterator[tuple[bool, str]]:
         try:
@@ -133,19 +149,31 @@ class VertexProvider(Provider[VertexOptions]):
         engines = _parents.find_engines(service)
         return [each for engine in engines for each in service.children(module, engine.name)]
 
-    def _engine_of_snapshot(self, name: str) -> str:
-        service, kind = self.service(), self.options.kind
-        place = _names.parse(name, "snapshot")
-        found = self.service(place).find(self.service(place).snapshots, name)
-        if not found:
-            raise ConfigError(f"The snapshot {name} has expired, was deleted or never existed.")
-        if (actual := _parents.kind_of_child(found)) not in (None, kind):
-            raise ConfigError(f"That snapshot is of a {actual} sandbox. Set kind={actual}.")
-        engine = _names.parse(found.name, "snapshot").engine
+    def _in_full(self, name: str, kind: str) -> str:
+        """A short name is in the configured project and region, and by default in our engine."""
+        if not _names.is_short(name, kind):
+            return name
+        service = self.service()
+        if name.startswith("reasoningEngines/"):
+            return f"projects/{service.account.project}/locations/{service.account.location}/{name}"
+        if not (engines := _parents.find_engines(service)):
+            raise ConfigError(f"Give the full name of {kind} {name}, or set engine.")
+        return f"{engines[0].name}/{_names.COLLECTIONS[kind]}/{name.rpartition('/')[2]}"
+
+    def _origin(self, reference: str, kind: str) -> str:
+        """The full name of the snapshot or template to start from."""
+        service = self.service(_names.parse(name := self._in_full(reference, kind), kind))
+        found = service.find(service.snapshots if kind == "snapshot" else service.templates, name)
+        if not found or (kind == "template" and state_of(found) in _parents.ENDED):
+            raise ConfigError(f"The {kind} {name} has expired, was deleted or never existed.")
+        kind_of = _parents.kind_of_child if kind == "snapshot" else _kinds.variant_of_template
+        if (actual := kind_of(found)) not in (None, self.options.kind):
+            raise ConfigError(f"That {kind} is of a {actual} sandbox. Set kind={actual}.")
+        engine = _names.parse(found.name, kind).engine
         # In any other engine, listing and reaping would not see the sandbox.
-        if engine not in [each.name for each in _parents.find_engines(service)]:
-            raise ConfigError(f"That snapshot belongs to another engine. Set engine={engine}.")
-        return engine
+        if engine not in [each.name for each in _parents.find_engines(self.service())]:
+            raise ConfigError(f"That {kind} belongs to another engine. Set engine={engine}.")
+        return str(found.name)
 
     def _diagnose_credentials(self) -> tuple[bool, str]:
         if url := os.environ.get(_account.EMULATOR_URL):
@@ -175,4 +203,18 @@ def _variant_of(service: Service, sandbox: Any) -> str:
         return variant
     name = sandbox.sandbox_environment_template
     template = name and service.find(service.templates, name)
-    return _kinds.variant_of_template(template) if template else "container"
+    if template:
+        return _kinds.variant_of_template(template)
+    name = sandbox.sandbox_environment_snapshot
+    snapshot = name and service.find(service.snapshots, name)
+    if variant := snapshot and _parents.kind_of_child(snapshot):
+        return str(variant)
+    # What it came from is gone, as after a fork. Only a shell sandbox runs a command.
+    try:
+        shell = ShellConnection(service, sandbox.name, "shell", state_of(sandbox))
+        shell.run(Request(command="true", timeout=60))
+    except Unanswered as error:
+        if getattr(error.__cause__, "retryable", False):
+            raise
+        return "container"
+    return "shell"

@@ -6,13 +6,15 @@ import contextlib
 import functools
 import json
 import math
+import re
 import ssl
 import threading
 import time
+import types
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from sandplug import AuthError, ConfigError, ProviderError, SandboxError
+from sandplug import AuthError, ConfigError, ProviderError, QuotaExceededError, SandboxError
 from sandplug.provider import PerProcess, error_for_status, translating
 
 from . import _names
@@ -29,6 +31,10 @@ _importing = PerProcess(threading.Lock)
 
 class Missing(ProviderError):
     """The service knows no such resource."""
+
+
+class Throttled(ProviderError):
+    """The request came too soon after others, and had no effect."""
 
 
 class _Sdk:
@@ -124,8 +130,17 @@ class Service:
             return self.every(module.list, name=engine)
         return []
 
-    def finish(self, operation: Any, get: Callable[..., Any], task: str) -> Any:
-        """Wait for an operation and give its result. The SDK would wait for ever."""
+    def finish(
+        self,
+        operation: Any,
+        get: Callable[..., Any],
+        task: str,
+        sooner: Callable[[], Any] = lambda: None,
+    ) -> Any:
+        """Wait for an operation and give its result. The SDK would wait for ever.
+
+        `sooner` may find the result while the operation is still pending.
+        """
         _check(operation, task)
         name, began = operation.name, time.monotonic()
 
@@ -136,7 +151,10 @@ class Service:
                 if time.monotonic() - began > _UNKNOWN_OPERATION_SECONDS:
                     raise
                 return None
-            return latest if latest.done else None
+            if latest.done:
+                return latest
+            found = sooner()
+            return found and types.SimpleNamespace(done=True, error=None, name=name, response=found)
 
         operation = operation if operation.done else self.until(finished, task)
         _check(operation, task)
@@ -179,6 +197,12 @@ class Service:
             message = f"Vertex AI answered {error.code} {error.status}: {error.message!s:.500}"
             if error.code == 404:
                 return Missing(message)
+            if error.code == 429:
+                # Google calls a limit on the rate a quota too, and names its unit of time.
+                is_full = "quota" in message.lower() and not re.search(r"per.(min|sec)", message)
+                return (
+                    QuotaExceededError(message) if is_full else Throttled(message, retryable=True)
+                )
             return error_for_status(error.code, message, credentials=self.account.origin)
         if isinstance(error, exceptions.GoogleAuthError) and not (
             error.retryable or isinstance(error, exceptions.TransportError)

@@ -11,15 +11,14 @@ import time
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
-from sandplug import ConfigError, ProviderError
-from sandplug.provider import error_for_status
+from sandplug import ConfigError
+from sandplug.provider import error_for_status, retrying
 
 from ._account import checked_token
 from ._service import Service
 
 T = TypeVar("T")
 
-_LIFETIME = 3600
 _MARGIN = 300
 
 
@@ -66,7 +65,8 @@ def _sign(service: Service) -> str:
         raise ConfigError("A sandbox's ports need a token: set service_account or token_source.")
     now = int(time.time())
     claims = {"iss": email, "sub": email, "aud": "https://aiplatform.googleapis.com/"}
-    payload = {**claims, "iat": now, "exp": now + _LIFETIME, "nonce": secrets.randbelow(10**9) + 1}
+    ends = now + math.ceil(service.options.token_ttl)
+    payload = {**claims, "iat": now, "exp": ends, "nonce": secrets.randbelow(10**9) + 1}
     host = account.emulator_url or f"https://iamcredentials.{account.credentials.universe_domain}"
     url = f"{host}/v1/projects/-/serviceAccounts/{email}:signJwt"
 
@@ -82,14 +82,7 @@ def _sign(service: Service) -> str:
         needed = "that your account has roles/iam.serviceAccountTokenCreator on it"
         raise error_for_status(reply.status_code, message, credentials=needed)
 
-    for pause in (0.1, 0.5, 2):
-        try:
-            return attempt()
-        except ProviderError as error:
-            if not error.retryable:
-                raise
-        time.sleep(pause)
-    return attempt()
+    return retrying(attempt)
 
 
 def _expiry(token: str) -> float | None:

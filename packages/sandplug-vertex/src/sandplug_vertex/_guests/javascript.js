@@ -33,7 +33,11 @@
   } catch (error) {
     return report(error);
   }
-  if (!(result instanceof Promise)) return;
+  const show = (value) => {
+    if (value === undefined) return;
+    console.log(token + JSON.stringify({ value: require("util").inspect(value).slice(0, 100000) }));
+  };
+  if (!(result instanceof Promise)) return show(result);
   const limit = new Promise((_, reject) => (timer = setTimeout(reject, timeout, late)));
-  return Promise.race([result, limit]).then(() => {}, report).finally(() => clearTimeout(timer));
+  return Promise.race([result, limit]).then(show, report).finally(() => clearTimeout(timer));
 }

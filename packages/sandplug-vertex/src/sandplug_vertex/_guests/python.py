@@ -11,14 +11,12 @@ try:  # A user's json.py must not stand in for ours.
     import contextlib
     import faulthandler
     import json
-    import linecache
     import os
     import re
     import shutil
     import signal
     import stat
     import tempfile
-    import traceback
     from collections.abc import Iterator
     from typing import IO, Any
 
@@ -34,6 +32,7 @@ CLUTTER = ("__pycache__", "node_modules")
 
 def serve(order: Table, shared: Table) -> None:
     state = shared.setdefault("__sandplug__", {"epoch": order["token"], "env": dict(os.environ)})
+    state.setdefault("given", dict(shared))
     home = os.getcwd()
     for name in os.listdir(home):
         if re.fullmatch(r"sandplug-out-[0-9a-f]{16}\.(\d+|json)", name):
@@ -53,6 +52,8 @@ def serve(order: Table, shared: Table) -> None:
         if order["task"] == "get":
             with open(order["path"], "rb") as source, open(outbox + ".0", "wb") as target:
                 target.write(source.read(order["limit"]))
+        elif order["task"] == "reset":
+            reset(shared, state)
         elif order["task"] == "code":
             record.update(run_code(order, shared, state, outbox))
     except OSError as error:
@@ -113,9 +114,13 @@ def run_code(order: Table, shared: Table, state: Table, outbox: str) -> Table:
         state.update(settings=[workdir, order["env"]], cwd=workdir)
         os.environ.update(order["env"])
     os.chdir(state["cwd"] if os.path.isdir(state["cwd"]) else workdir)
-    state["count"] = state.get("count", 0) + 1
+    if "notebook" not in state:
+        kernel: Table = {"__name__": "sandplug_kernel"}
+        with safe_imports():
+            exec(compile(order["kernel"], "<sandplug>", "exec"), kernel)
+        state["notebook"] = kernel["Notebook"](shared)
     before = survey(workdir)
-    record = interpret(order["code"], f"<code {state['count']}>", shared, order["seconds"])
+    record = interpret(order["code"], state["notebook"], order["seconds"])
     with contextlib.suppress(OSError):
         state["cwd"] = os.getcwd()
 
@@ -137,6 +142,30 @@ def run_code(order: Table, shared: Table, state: Table, outbox: str) -> Table:
     return record
 
 
+@contextlib.contextmanager
+def safe_imports() -> Iterator[None]:
+    path, sys.path = sys.path, [each for each in sys.path if each not in ("", ".")]
+    try:
+        yield
+    finally:
+        sys.path = path
+
+
+def reset(shared: Table, state: Table) -> None:
+    """The interpreter is the service's and cannot be restarted, so undo what code did to it."""
+    shared.clear()
+    shared.update(state["given"])
+    os.environ.clear()
+    os.environ.update(state["env"])
+    state.pop("settings", None)
+    sources = state["notebook"].imports.sources if "notebook" in state else {}
+    # Installed libraries stay: one with compiled parts may not survive a second import.
+    installed = (sys.prefix, sys.base_prefix)
+    for name, (path, _) in list(sources.items()):
+        if not path.startswith(installed) and "site-packages" not in path:
+            sys.modules.pop(name, None)
+
+
 def copy_whole(source: str, target: str) -> None:
     """After a failure there is no copy: a part would pass for the file, and fill the disk."""
     try:
@@ -146,19 +175,12 @@ def copy_whole(source: str, target: str) -> None:
             os.remove(target)
 
 
-def interpret(source: str, name: str, shared: Table, seconds: float) -> Table:
-    linecache.cache[name] = (len(source), None, source.splitlines(True), name)
-    record: Table = {"error": "", "timed_out": False}
+def interpret(source: str, notebook: Any, seconds: float) -> Table:
+    record: Table = {"error": "KeyboardInterrupt", "timed_out": False}
     streams = sys.stdout, sys.stderr
-    try:
-        with time_limit(seconds, record):
-            exec(compile(source, name, "exec"), shared)
-    except SystemExit as ending:
-        record["error"] = "" if ending.code in (None, 0) else f"SystemExit: {ending.code}"
-    except BaseException as error:
-        report = traceback.TracebackException.from_exception(error)
-        report.stack[:] = [frame for frame in report.stack if frame.filename != "<sandplug>"]
-        record["error"] = "".join(report.format())[-(2**20) :]
+    # The interruption may also come just before or after the user's code.
+    with contextlib.suppress(KeyboardInterrupt), time_limit(seconds, record):
+        record.update(notebook.run(source))
     sys.stdout, sys.stderr = streams  # Commands answer through them.
     return record
 

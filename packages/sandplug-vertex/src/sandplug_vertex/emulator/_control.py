@@ -17,10 +17,10 @@ _CATEGORIES = {
     "DEFAULT_CONTAINER_CATEGORY_SHELL_SANDBOX": "shell",
     "DEFAULT_CONTAINER_CATEGORY_COMPUTER_USE": "browser",
 }
-_SPECS = {"shellEnvironment": "shell", "computerUseEnvironment": "browser"}
 _LANGUAGES = {"LANGUAGE_PYTHON": "python", "LANGUAGE_JAVASCRIPT": "javascript"}
 _MACHINES = ("MACHINE_CONFIG_UNSPECIFIED", "MACHINE_CONFIG_VCPU4_RAM4GIB")
 _ENGINES_A_MINUTE = 10
+_DEFAULT_POOL = 10
 _DAY = 86400
 
 
@@ -115,9 +115,10 @@ class ControlPlane:
             raise precondition("The template is in use.")
         fails = "delete" in self._behaviour.failing
         for each in () if fails else (record, *children):
-            seconds = self._behaviour.operation_seconds * (each.state != "DELETED")
+            seconds = 0 if each.state == "DELETED" else self._behaviour.operation_seconds
             each.move("DEPROVISIONING", "DELETED", seconds)
             if each.machine:
+                each.expires = each.machine.expires
                 each.machine.end()
         return self._start_operation(record, fails=fails)
 
@@ -139,7 +140,9 @@ class ControlPlane:
         outcome: Table = {"response": {"name": record.name}}
         if fails:
             outcome = {"error": {"code": 8, "message": "The region has no capacity left."}}
-        self._operations[name] = max(record.settles, time.time()), outcome
+        lags = (record.collection, record.settled) == (TEMPLATES, "ACTIVE")
+        lag = self._behaviour.template_lag_seconds if lags else 0
+        self._operations[name] = max(record.settles, time.time()) + lag, outcome
         return {"name": name}
 
     def _make_engine(self, record: Record, body: Table) -> None:
@@ -159,11 +162,14 @@ class ControlPlane:
             if not all(re.fullmatch(r"\d+(m|Mi|Gi)?", size) for size in sizes.values()):
                 raise Refusal(400, "A resource quantity is malformed.")
         record.variant = "container" if custom else _CATEGORIES[default["defaultContainerCategory"]]
+        record.fields.setdefault("warmPoolConfig", {"targetInstanceCount": _DEFAULT_POOL})
         record.template = record.fields
 
     def _make_sandbox(self, record: Record, body: Table) -> None:
         spec, ttl = body.get("spec", {}), duration(body, 365 * _DAY)
         origin = None
+        if len(self._machines.living()) >= self._behaviour.most_sandboxes:
+            raise Refusal(429, "Quota exceeded for sandbox environment entities per region.")
         if (code := spec.get("codeExecutionEnvironment")) is not None:
             record.variant = _LANGUAGES.get(code.get("codeLanguage", "LANGUAGE_PYTHON"), "")
             if not record.variant or code.get("machineConfig", _MACHINES[0]) not in _MACHINES:
@@ -172,8 +178,9 @@ class ControlPlane:
         else:
             origin = self._origin(record, body)
             record.variant, record.template = origin.variant, origin.template
-            if any(_SPECS.get(name) != origin.variant for name in spec):
-                raise Refusal(400, "The spec does not match the template or snapshot.")
+            # Google's own client sends a shell's spec beside its template. No other is taken.
+            if spec and (origin.variant, list(spec)) != ("shell", ["shellEnvironment"]):
+                raise Refusal(400, "A spec cannot be given together with a template or snapshot.")
             if not self._behaviour.echoes_spec:
                 record.fields.pop("spec", None)
         record.machine = self._machines.create(
@@ -181,6 +188,7 @@ class ControlPlane:
             ttl=ttl,
             workdir="/workspace" if origin else "/home/bard",
             snapshot=origin and origin.saved,
+            egress=record.template.get("egressControlConfig", {}).get("internetAccess", False),
         )
         record.machine.data["ttl"] = ttl
         self._boot(record, record.machine)

@@ -145,6 +145,8 @@ class VertexEmulator(HttpEmulator):
         page: Table = {"nextPageToken": str(number + 1)} if number + 1 < len(pages) else {}
         if number < len(pages) and pages[number]:
             page[key] = [self._view(each) for each in pages[number]]
+            if key == TEMPLATES and not self.behaviour.lists_template_names:
+                page[key] = [{**view, "displayName": ""} for view in page[key]]
         return page
 
     def _view(self, record: Record) -> Table:

@@ -23,15 +23,19 @@ class Behaviour:
 
     Attributes:
         operation_seconds: How long an operation is pending.
+        template_lag_seconds: How much longer that of a template is, once it is active.
         unreachable_seconds: How long a sandbox that has begun to run takes no request.
         failing: Collections, and `pause`, `resume` and `delete`, whose operations fail.
         echoes_spec: Whether the record of a sandbox made from a template has a spec.
+        lists_template_names: Whether templates have their display names in a listing.
+        most_sandboxes: The quota.
         subprocesses: Whether Python code may start them.
         images: The shell command that stands for each container image. By default, a file
             server runs on each of the container's ports.
     """
 
     operation_seconds: float = 0.02
+    template_lag_seconds: float = 540
     unreachable_seconds: float = 0.1
     shell_seconds: float = 600
     code_seconds: float = 300
@@ -39,6 +43,8 @@ class Behaviour:
     failing: set[str] = field(default_factory=set)
     forbidden_projects: set[str] = field(default_factory=set)
     echoes_spec: bool = True
+    lists_template_names: bool = True
+    most_sandboxes: int = 1000
     subprocesses: bool = True
     images: dict[str, str] = field(default_factory=dict)
 
@@ -88,8 +94,10 @@ class Record:
     def view(self) -> Table:
         view = {**self.fields, "name": self.name, "createTime": timestamp(self.created)}
         expires = self.machine.expires if self.machine else self.expires
+        if self.passing == "DEPROVISIONING":  # A deletion does not change when it was due.
+            expires = self.expires
         if expires < math.inf:
             view["expireTime"] = timestamp(expires)
         if self.collection in (SANDBOXES, TEMPLATES):
-            view["state"] = "STATE_" * (self.collection == SANDBOXES) + self.state
+            view["state"] = f"STATE_{self.state}" if self.collection == SANDBOXES else self.state
         return view
