@@ -6,6 +6,7 @@ import contextlib
 import functools
 import logging
 import uuid
+from collections.abc import Iterator
 from typing import Any
 
 import anyio
@@ -13,6 +14,7 @@ import anyio
 from sandplug import ProviderError, SandboxError, SandboxGoneError, UnsupportedError
 from sandplug.provider import Request
 
+from . import _loop
 from ._gateway import Gateway, GatewayError
 from ._http import Json, as_object, as_text, excerpt
 from ._loop import ShieldedCall
@@ -70,18 +72,49 @@ class Shells:
         await self._create(shell := _new_name())
         self._idle.append(shell)
 
+    async def start(self, command: str) -> tuple[str, Json]:
+        """Leave a command running in a session of its own. Gives that, and the first reply."""
+        shell = _new_name()
+        try:
+            with anyio.fail_after(WAIT_SECONDS):
+                await self._create(shell)
+                reply = await self._post("exec", session_id=shell, command=command, async_mode=True)
+        except BaseException:
+            self._retire(shell, 0)
+            raise
+        return shell, reply
+
+    def follow(self, shell: str, reply: Json) -> Iterator[str]:
+        """The output of a command from `start`. It blocks, so it is for other threads."""
+        command_id, running = reply.get("command_id"), True
+        while (text := as_text(reply.get("stdout"))) or running:
+            yield text
+            if reply.get("stdout_gap"):
+                raise ProviderError("The sandbox dropped part of a stream.", retryable=True)
+            # The reply that reports the end need not hold the last of the output.
+            running = reply.get("status") in _ACTIVE or _is_running(reply)
+            poll = functools.partial(self._poll, shell, reply, command_id=command_id, wait=running)
+            reply = _loop.run(poll)
+
+    async def write(self, shell: str, text: str) -> None:
+        await self._post("write", session_id=shell, input=text)
+
+    async def release(self, shell: str) -> None:
+        """Close a session from `start`, once its command has had a moment to end."""
+        self._retire(shell, GRACE_SECONDS)
+
     async def aclose(self, *, gone: bool) -> None:
         """Close every session, unless they have gone with the sandbox."""
         self._gone = gone
         while self._idle:
             self._retire(self._idle.pop(), None)
         with anyio.move_on_after(0 if gone else GRACE_SECONDS):
-            for errand in list(self._retiring):
-                await errand.await_end()
-        for errand in list(self._retiring):
-            errand.cancel()
-        for errand in list(self._retiring):
-            await errand.await_end()
+            for closing in list(self._retiring):
+                await closing.await_end()
+        for closing in list(self._retiring):
+            closing.cancel()
+        for closing in list(self._retiring):
+            await closing.await_end()
 
     async def _run_in(self, shell: str, request: Request, deadline: float, *, is_new: bool) -> str:
         try:
@@ -106,7 +139,7 @@ class Shells:
 
     async def _create(self, shell: str) -> None:
         try:
-            await self._post("sessions/create", session_id=shell)
+            await self._create_when_there_is_room(shell)
             self._missing_since = None
         except GatewayError as error:
             # A gateway that is catching up with a new Session says 404 too, but not for long.
@@ -120,6 +153,19 @@ class Shells:
                 "This Tool's image has no /v1/bash, which commands and files need. Use an "
                 "All-in-one image from 1.9.3 on, or a CodeEnv one."
             ) from error
+
+    async def _create_when_there_is_room(self, shell: str) -> None:
+        """The server refuses at its cap, if every session is busy. Callers set a deadline."""
+        pause = 0.05
+        while True:
+            try:
+                await self._post("sessions/create", session_id=shell)
+                return
+            except GatewayError as error:
+                if not (error.status == 400 and "session limit" in str(error).lower()):
+                    raise
+            await anyio.sleep(pause)
+            pause = min(pause * 2, 1.0)
 
     async def _execute(self, shell: str, request: Request) -> tuple[str, bool]:
         reply = await self._post(
@@ -153,7 +199,7 @@ class Shells:
 
     def _retire(self, shell: str, patience: float | None) -> None:
         """Close it in the background. `None` means that nothing runs in it."""
-        self._retiring = {errand for errand in self._retiring if not errand.done}
+        self._retiring = {closing for closing in self._retiring if not closing.done}
         if not self._gone:
             self._retiring.add(ShieldedCall(functools.partial(self._end, shell, patience)))
 

@@ -12,7 +12,25 @@ from typing import Self
 import httpx
 
 from sandplug import Skill, UnsupportedError
-from sandplug.provider import Capabilities, Connection, Limits, PerProcess, Reply, Request
+from sandplug.provider import (
+    Capabilities,
+    Connection,
+    Limits,
+    PerProcess,
+    Reply,
+    Request,
+    Stream,
+    StreamLease,
+    SupportsAsync,
+    SupportsExtend,
+    SupportsPause,
+    SupportsPreparation,
+    SupportsSkills,
+    SupportsSnapshot,
+    SupportsStreams,
+    SupportsTransfer,
+    TextStream,
+)
 
 from . import _loop, _snapshots
 from ._bash import Shells, call
@@ -32,7 +50,14 @@ class Native:
     _connection: EndpointConnection = field(repr=False)
 
 
-class EndpointConnection(Connection):
+class EndpointConnection(
+    Connection,
+    SupportsAsync,
+    SupportsPreparation,
+    SupportsSkills,
+    SupportsStreams,
+    SupportsTransfer,
+):
     """A sandbox that is known only by its URL, and that someone else ends."""
 
     limits = Limits(reply_bytes=2 * 2**20)
@@ -79,6 +104,18 @@ class EndpointConnection(Connection):
     async def arun(self, request: Request) -> Reply:
         return Reply(await _loop.arun(functools.partial(self._shells.get().run, request)))
 
+    def open_stream(self, argv: Sequence[str], *, pty: tuple[int, int] | None = None) -> Stream:
+        if pty:
+            raise UnsupportedError("AgentKit's terminals carry only text, and run only a shell.")
+        shells, lease = self._shells.get(), StreamLease(self)
+        shell, reply = _loop.run(lambda: shells.start(TextStream.command(argv, lease)))
+        return TextStream(
+            shells.follow(shell, reply),
+            lambda text: _loop.run(lambda: shells.write(shell, text)),
+            lease,
+            release=lambda: _loop.run(lambda: shells.release(shell)),
+        )
+
     def put_file(self, path: str, data: bytes) -> None:
         form = {"data": {"path": path}, "files": {"file": ("piece", data)}}
         _loop.run(lambda: call(self.gateway, "POST", "/v1/file/upload", **form))
@@ -122,7 +159,7 @@ class EndpointConnection(Connection):
             _loop.run(close)
 
 
-class SessionConnection(EndpointConnection):
+class SessionConnection(EndpointConnection, SupportsExtend, SupportsPause, SupportsSnapshot):
     """A Session that the control plane manages."""
 
     session: Session
@@ -132,14 +169,14 @@ class SessionConnection(EndpointConnection):
     ) -> None:
         self.session = session
         super().__init__(session.id, session.url_in(record), options)
-        self._control = control
+        self.control = control
         service = control.service
         self.paused = record.paused
         self.native = Native(session.id, service.tool_id, self)
         self.location = service.location
 
     def tool_type(self) -> str:
-        return self._options.tool_type or self._control.tool_type()
+        return self._options.tool_type or self.control.tool_type()
 
     def destroy(self) -> None:
         self.session.delete()
@@ -158,4 +195,4 @@ class SessionConnection(EndpointConnection):
 
     def snapshot(self) -> str:
         self.session.describe()
-        return _snapshots.save(self._control, self.id)
+        return _snapshots.save(self.control, self.id)

@@ -11,8 +11,8 @@ from typing import Any
 
 import httpx
 
-from sandplug import AuthError, ConfigError, ProviderError
-from sandplug.provider import PerProcess
+from sandplug import AuthError, ConfigError, ProviderError, QuotaExceededError
+from sandplug.provider import PerProcess, retrying
 
 from ._credentials import KeyChain, Keys
 from ._http import Json, as_object, as_objects, excerpt, parse_object, tls_context
@@ -21,7 +21,6 @@ from ._signing import signed_headers
 
 _VERSION = "2025-10-30"
 _TIMEOUT = httpx.Timeout(60, connect=10)
-_PAUSES = (0.2, 0.5, 1.0)
 _KEY_CODES = ("invalidaccesskey", "signaturedoesnotmatch", "expiredtoken", "invalidsecuritytoken")
 _AUTH_CODES = (*_KEY_CODES, "invalidtoken", "requestexpired", "accessdenied")
 _BUSY_CODES = ("throttl", "flowlimit", "toomanyrequests", "instanceterminating")
@@ -69,14 +68,7 @@ class ControlPlane:
 
     def insist(self, action: str, **fields: Any) -> Json:
         """For actions that are safe to repeat."""
-        for pause in _PAUSES:
-            try:
-                return self.call(action, **fields)
-            except ProviderError as error:
-                if not error.retryable:
-                    raise
-            time.sleep(pause)
-        return self.call(action, **fields)
+        return retrying(lambda: self.call(action, **fields))
 
     def pages(self, action: str, name: str, **fields: Any) -> Iterator[Json]:
         seen: set[str | None] = set()
@@ -135,13 +127,15 @@ def _result(action: str, response: httpx.Response, keys: Keys) -> Json:
     error = as_object(metadata.get("Error"))
     code = str(error.get("Code") or "")
     if response.is_success and not (code or error.get("Message")):
-        if not reply:
-            raise ProviderError(f"AgentKit's reply to {action} is not JSON.", retryable=True)
+        if not reply.keys() & {"ResponseMetadata", "Result"}:
+            raise ProviderError(f"The reply to {action} is not AgentKit's.", retryable=True)
         return as_object(reply.get("Result"))
     words = excerpt(str(error.get("Message") or ""), (keys.access_key, keys.secret_key, keys.token))
     message = f"AgentKit refused {action}: {code or f'HTTP {status}'} {words}".rstrip(". ")
     if request_id := metadata.get("RequestId"):
         message += f" (request {request_id})"
+    if "quota" in code.lower():
+        raise QuotaExceededError(f"{message}.")
     if status in (401, 403) or code.lower().startswith(_AUTH_CODES):
         clock = ", and this machine's clock" if code.lower() == "requestexpired" else ""
         raise AuthError(f"{message}. Check {keys.source}{clock}.")

@@ -116,20 +116,20 @@ class ShieldedCall(Generic[T]):
 
 
 def run(function: Callable[[], Awaitable[T]]) -> T:
-    errand = ShieldedCall(function)
+    call = ShieldedCall(function)
     try:
-        errand.wait()
+        call.wait()
     except BaseException:
-        errand.cancel()
+        call.cancel()
         raise
-    return errand.result()
+    return call.result()
 
 
 async def arun(function: Callable[[], Awaitable[T]]) -> T:
-    errand = ShieldedCall(function)
+    call = ShieldedCall(function)
     try:
-        await errand.await_end()
+        await call.await_end()
     except BaseException:
-        errand.cancel()
+        call.cancel()
         raise
-    return errand.result()
+    return call.result()

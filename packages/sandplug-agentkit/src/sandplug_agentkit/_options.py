@@ -15,7 +15,9 @@ from pydantic import Field, SecretStr, field_validator, model_validator
 from sandplug import ConfigError
 from sandplug.provider import AnyCase, Capabilities, Duration, Options, Switch
 
-CAPABILITIES = Capabilities(expiry="lifetime", snapshot=True, extend=True, pause=True)
+CAPABILITIES = Capabilities(
+    options=frozenset({"user"}), expiry="lifetime", snapshot=True, extend=True, pause=True
+)
 MIN_TTL, MAX_TTL = 60, 86400
 _NAME = r"[A-Za-z0-9-]+"
 _HOST = r"([A-Za-z0-9._-]+|\[[0-9A-Fa-f:]+\])(:\d{1,5})?"
@@ -89,6 +91,9 @@ class AgentKitOptions(Options):
     agent_env: dict[str, str] = Field(
         {}, repr=False, description="Variables for the Session's own servers, such as its agent."
     )
+    shared_storage: Switch = Field(
+        False, description="`on` lets all Sessions share the folder of the Tool's object storage."
+    )
     require_shell: Switch = Field(
         True, description="`off` also opens an image with no `/v1/bash`, for delegation only."
     )
@@ -154,15 +159,23 @@ class Service:
             variables = (f"AGENTKIT_TOOL_{name.upper()}", f"{sdk}_AGENTKIT_{name.upper()}", *more)
             return _setting(name, getattr(options, name), variables, pattern, default)
 
-        home = "ap-southeast-1" if byteplus else "cn-beijing"
-        region = setting("region", _NAME, home, f"{sdk}_REGION")
-        host = f"agentkit.{region}.byteplusapi.com" if byteplus else "open.volcengineapi.com"
+        if byteplus:
+            region = setting("region", _NAME, "ap-southeast-1", "BYTEPLUS_REGION")
+        else:
+            # Other clouds use this variable too, so it counts only if it names a region here.
+            general = os.environ.get("REGION", "").strip().lower()
+            home = general if re.fullmatch(r"cn-[a-z]+", general) else "cn-beijing"
+            region = setting("region", _NAME, home, "VOLCENGINE_REGION", "VOLC_REGION")
+        code = setting("service_code", r"[\w-]+", "agentkit")
+        host = f"{code}.{region}.{'byteplusapi' if byteplus else 'volcengineapi'}.com"
+        if (cloud, code) == ("volcengine", "agentkit"):
+            host = "open.volcengineapi.com"
         return cls(
             cloud=cloud,
             region=region,
             host=setting("host", _HOST, host),
             scheme=setting("scheme", "https|http", "https"),
-            code=setting("service_code", r"[\w-]+", "agentkit"),
+            code=code,
             tool_id=(options.tool_id or os.environ.get("AGENTKIT_TOOL_ID", "")).strip(),
         )
 

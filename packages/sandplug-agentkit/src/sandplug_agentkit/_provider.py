@@ -23,6 +23,7 @@ class AgentKitProvider(Provider[AgentKitOptions]):
     options_model = AgentKitOptions
     capabilities = CAPABILITIES
     emulator = "sandplug_agentkit.emulator:AgentKitEmulator"
+    checks = "sandplug_agentkit._checks:Checks"
 
     def __init__(self, options: AgentKitOptions) -> None:
         super().__init__(options)

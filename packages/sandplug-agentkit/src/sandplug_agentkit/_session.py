@@ -68,6 +68,13 @@ class Record:
     def paused(self) -> bool:
         return self.status in _PAUSED | _PAUSING
 
+    def why_ended(self, now: float) -> str | None:
+        if self.status in _FAILED:
+            return "failed"
+        if self.status == "expired" or (self.expires or math.inf) <= now:
+            return "expired"
+        return "removed" if self.expires else None
+
 
 class Session:
     def __init__(
@@ -91,7 +98,10 @@ class Session:
                 f"AgentKit Session {self.id} failed to start. See its logs in the console."
             )
         if record.ended:
-            raise SandboxGoneError(f"AgentKit Session {self.id} has ended: it is {record.status}.")
+            raise SandboxGoneError(
+                f"AgentKit Session {self.id} has ended: it is {record.status}.",
+                reason=record.why_ended(self._control.now()),
+            )
         if record.status in _READY:
             self._starting_since = None
         return record

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import collections
 import math
 from collections.abc import Sequence
 
 from sandplug import AuthError, ConfigError, ProviderError, SnapshotInfo, UnsupportedError
-from sandplug.provider import wait_until
+from sandplug.provider import MARK_LABEL, wait_until
 
 from ._control import ControlPlane, ServiceError
 from ._http import Json, as_object, as_text
 from ._session import Record, timestamp
 
 _SAVING_SECONDS = 600.0
+_SAVED = ("ready", "completed", "success", "succeeded", "available")
+_LOST = ("failed", "error", "deleted")
 
 
 def save(control: ControlPlane, session_id: str) -> str:
@@ -55,9 +58,24 @@ def restore(control: ControlPlane, snapshot_id: str, ttl: float, seconds: float)
 
 
 def listed(control: ControlPlane) -> list[SnapshotInfo]:
+    """AgentKit saves a Session that expires. Such a snapshot bears its mark, for `reap`."""
+    saved = list(control.pages("ListSessionSnapshots", "Snapshots"))
+    # Only where a name has one Session: a restored one inherits it, and may have been kept.
+    origins = {(each.get("UserSessionId"), each.get("SessionId")) for each in saved}
+    sessions = collections.Counter(name for name, _ in origins)
+
+    def labels(snapshot: Json) -> dict[str, str]:
+        if "Expired" not in (snapshot.get("Reason"), snapshot.get("SnapshotType")):
+            return {}
+        name = as_text(snapshot.get("UserSessionId"))
+        return {"reason": "expired"} | ({MARK_LABEL: name} if sessions[name] == 1 else {})
+
     return [
-        SnapshotInfo(as_text(each.get("SnapshotId")), timestamp(each.get("CreatedAt")))
-        for each in control.pages("ListSessionSnapshots", "Snapshots")
+        SnapshotInfo(
+            as_text(each.get("SnapshotId")), timestamp(each.get("CreatedAt")), labels(each)
+        )
+        for each in saved
+        if as_text(each.get("Status")).lower() != "deleted"
     ]
 
 
@@ -91,6 +109,6 @@ def _of_name(control: ControlPlane, name: str | None) -> list[Json]:
 def _is_ready(control: ControlPlane, snapshot_id: str) -> bool:
     reply = control.call("GetSessionSnapshot", SnapshotId=snapshot_id)
     status = as_text(as_object(reply.get("Snapshot")).get("Status")).lower()
-    if status in ("failed", "error"):
+    if status in _LOST:
         raise ProviderError(f"AgentKit could not finish snapshot {snapshot_id}.")
-    return status == "ready"
+    return status in _SAVED

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import logging
 import math
 import re
 from collections.abc import Mapping
 
-from sandplug import ConfigError, ProviderError, SandboxInfo, SnapshotInfo
+from sandplug import AuthError, ConfigError, ProviderError, SandboxInfo, SnapshotInfo
 from sandplug.provider import MARK_LABEL, Launch, wait_until
 
-from . import _snapshots
+from . import _snapshots, _storage
 from ._connection import SessionConnection
 from ._control import ControlPlane, ServiceError
 from ._credentials import KeyChain
 from ._http import Json
 from ._options import AgentKitOptions, Service
 from ._session import Record, Session
+
+logger = logging.getLogger("sandplug.agentkit")
 
 LATE_START_SECONDS = 30.0
 _MARK = re.compile(r"sp\d+-[0-9a-z-]+")
@@ -81,6 +84,8 @@ class Tool:
     def _start(self, mark: str) -> Record:
         variables = [{"Key": key, "Value": value} for key, value in self._options.agent_env.items()]
         fields: Json = {"Ttl": math.ceil(self._options.ttl), "TtlUnit": "second"}
+        if not self._options.shared_storage:
+            fields["TosMountPoints"] = self._own_folders(mark) or None
         try:
             with self.control.expecting_tool():
                 return Record.parse(
@@ -97,6 +102,20 @@ class Tool:
                 return wait_until(look, seconds=LATE_START_SECONDS, what="a late Session")[0]
             error.retryable = False
             raise
+
+    def _own_folders(self, mark: str) -> list[Json]:
+        try:
+            with self.control.expecting_tool():
+                tool = self.control.insist("GetTool")
+        except AuthError as error:
+            if "AccessDenied" not in str(error):
+                raise
+            logger.warning(
+                "These keys may not call GetTool, so Sessions may share the Tool's storage. "
+                "Allow that action, or set shared_storage=on."
+            )
+            return []
+        return _storage.own_folders(tool, self.control.service.tool_id, mark)
 
     def _find(self, labels: Mapping[str, str]) -> list[Record]:
         mark, part = labels.get(MARK_LABEL), labels.get(_SESSION_LABEL)

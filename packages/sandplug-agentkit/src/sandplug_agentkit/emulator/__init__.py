@@ -38,7 +38,14 @@ class AgentKitEmulator(HttpEmulator):
         page_size: The most items on a page of a listing.
     """
 
-    hidden_variables = ("AGENTKIT_*", "VOLCENGINE_*", "VOLC_*", "BYTEPLUS_*", "CLOUD_PROVIDER")
+    hidden_variables = (
+        "AGENTKIT_*",
+        "VOLCENGINE_*",
+        "VOLC_*",
+        "BYTEPLUS_*",
+        "CLOUD_PROVIDER",
+        "REGION",
+    )
 
     def __init__(self) -> None:
         super().__init__()
@@ -65,6 +72,15 @@ class AgentKitEmulator(HttpEmulator):
             {"ToolId": session.tool_id, "SessionId": session_id}
         )
         return str(described["Endpoint"])
+
+    def expire(self, session_id: str) -> None:
+        """End a Session as its ttl does. With `EnableSnapshot`, AgentKit saves it first."""
+        session = self._cloud.sessions[session_id]
+        if self.quirks.snapshots:
+            named = {"ToolId": session.tool_id, "SessionId": session_id}
+            saved = self._actions(session.region).create_session_snapshot(named)
+            self._snapshots[saved["SnapshotId"]] |= {"Status": "Ready", "Reason": "Expired"}
+        session.machine.end()
 
     def variables(self) -> Mapping[str, str]:
         return {

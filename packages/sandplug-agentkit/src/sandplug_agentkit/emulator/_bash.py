@@ -60,6 +60,7 @@ class BashServer(Server):
         "POST /v1/bash/sessions/create": "create",
         "POST /v1/bash/exec": "execute",
         "POST /v1/bash/output": "output",
+        "POST /v1/bash/write": "write",
         "POST /v1/bash/kill": "kill",
         "POST /v1/bash/sessions/([^/]+)/close": "close",
     }
@@ -72,8 +73,11 @@ class BashServer(Server):
     def installed(self) -> bool:
         return self.cloud.quirks.bash
 
-    async def create(self, request: Request) -> Json:
+    async def create(self, request: Request) -> Json | Response:
         body = await request.json()
+        if sum(shell.busy for shell in self.shells.values()) >= self.cloud.quirks.most_shells:
+            refusal = "Cannot create shell session: session limit reached"
+            return JSONResponse(envelope(None, refusal, success=False), 400)
         name, now = self._open(body), datetime.now(UTC).isoformat()
         described = {"session_id": name, "status": "ready", "working_dir": self.shells[name].folder}
         return envelope({**described, "created_at": now, "last_used_at": now})
@@ -122,6 +126,15 @@ class BashServer(Server):
             command.end_reported = state["status"] != "running"
             held = 8 * command.end_reported
         return envelope({"session_id": name, "command": state, **_streams(process, body, held)})
+
+    async def write(self, request: Request) -> Json | Response:
+        body = await request.json()
+        if not (shell := self.shells.get(name := body["session_id"])):
+            return _no_session(name)
+        if not (shell.command and shell.busy):
+            return envelope(None, "No command is running.", success=False)
+        await asyncio.to_thread(shell.command.process.write, body["input"].encode())
+        return envelope(None)
 
     async def kill(self, request: Request) -> Json | Response:
         if not (shell := self.shells.get(name := (await request.json())["session_id"])):

@@ -47,6 +47,7 @@ class Actions:
             "ToolType": TOOLS[body["ToolId"]],
             "Status": "Ready",
             "EnableSnapshot": self._quirks.snapshots,
+            "TosMountConfig": {"EnableTos": True, "MountPoints": self._shared_mounts()},
         }
 
     def create_session(self, body: Json) -> Json:
@@ -58,7 +59,10 @@ class Actions:
         if mode == "broken":
             raise failure
         env = {each["Key"]: each["Value"] for each in body.get("Envs", ())}
-        session = self._start(body["ToolId"], name, _ttl(body), env=env)
+        mounts = body.get("TosMountPoints") or self._shared_mounts()
+        volumes = {each["LocalMountPath"]: each["BucketPath"] for each in mounts}
+        session = self._start(body["ToolId"], name, _ttl(body), env=env, volumes=volumes)
+        session.mounts = mounts
         if mode == "late":
             session.listed_at = time.time() + _LATE_SECONDS
             raise failure
@@ -81,7 +85,9 @@ class Actions:
         return self._page("SessionInfos", found, "SessionId", body)
 
     def delete_session(self, body: Json) -> Json:
-        self._session(body).machine.end()
+        session = self._session(body)
+        session.was_due = session.machine.expires
+        session.machine.end()
         return _pick(body, "SessionId")
 
     def set_session_ttl(self, body: Json) -> Json:
@@ -125,7 +131,7 @@ class Actions:
     def get_session_snapshot(self, body: Json) -> Json:
         """A snapshot is ready from the second look on."""
         shown = _public(snapshot := self._snapshot(body))
-        snapshot["Status"] = "Ready"
+        snapshot["Status"] = self._quirks.saved_status
         return {"Snapshot": shown}
 
     def list_session_snapshots(self, body: Json) -> Json:
@@ -143,13 +149,19 @@ class Actions:
     def resume_session_from_snapshot(self, body: Json) -> Json:
         """The new Session inherits the `UserSessionId` of the one that was saved."""
         snapshot = self._snapshot(body)
-        if snapshot["Status"] != "Ready" or not body.get("CreateNewInstance"):
+        if snapshot["Status"] == "Creating" or not body.get("CreateNewInstance"):
             raise Refusal(400, "InvalidParameter", "It needs a ready snapshot and a new instance.")
         ttl, name = _ttl({**body, "TtlUnit": "second"}), snapshot["UserSessionId"]
         session = self._start(body["ToolId"], name, ttl, snapshot=snapshot["files"])
         return {"SessionId": session.machine.id}
 
+    def _shared_mounts(self) -> list[Json]:
+        folder = {"BucketName": "sandboxes", "BucketPath": "/sandbox-session/default/default"}
+        return [{**folder, "LocalMountPath": self._quirks.storage}] if self._quirks.storage else []
+
     def _start(self, tool_id: str, name: str, ttl: int, **options: Any) -> Session:
+        if len(self._cloud.machines.living()) >= self._quirks.most_sessions:
+            raise Refusal(403, "QuotaExceeded.Session", "The quota of Sessions is used up.")
         machine = self._cloud.machines.create(f"s-{secrets.token_hex(10)}", ttl=ttl, **options)
         session = Session(machine, tool_id, self._region, name, *self._start_times())
         self._cloud.sessions[machine.id] = session
@@ -190,7 +202,8 @@ class Actions:
             "Status": session.status,
             "ToolType": TOOLS[session.tool_id],
             "CreatedAt": _moment(session.machine.created),
-            "ExpireAt": _moment(session.machine.expires),
+            "ExpireAt": _moment(session.was_due or session.machine.expires),
+            "TosMountPoints": session.mounts,
             "Endpoint": f"{self._url}/?{query}" if routed else "",
             "InternalEndpoint": f"{self._url}/internal?{query}" if routed else "",
         }

@@ -26,6 +26,10 @@ class Quirks:
             After `broken` it never does, and after `failed` its status is `Failed`.
         error_status: The HTTP status of the control plane's errors, if always the same.
         snapshots: The Tools have `EnableSnapshot`.
+        saved_status: What a snapshot's status turns into.
+        storage: Where the Tools mount a bucket, if they do.
+        most_sessions: The quota.
+        most_shells: How many bash sessions may run a command at once.
         bash: The image has `/v1/bash`.
         late_output: The poll that first reports a command's end lacks the last of its output.
         skills_route: The image has `GET /v1/skills`.
@@ -40,6 +44,10 @@ class Quirks:
     create: Literal["ok", "late", "broken", "failed"] = "ok"
     error_status: int | None = None
     snapshots: bool = True
+    saved_status: str = "Ready"
+    storage: str | None = None
+    most_sessions: int = 1000
+    most_shells: int = 50
     bash: bool = True
     late_output: bool = True
     skills_route: bool = True
@@ -61,6 +69,8 @@ class Session:
     serving_at: float
     listed_at: float = 0.0
     halted: str | None = None
+    mounts: list[Json] = field(default_factory=list)
+    was_due: float | None = None  # When it would have expired, once it is deleted.
     instance: str = field(default_factory=lambda: f"vefaas-{secrets.token_hex(8)}")
     token: str = field(default_factory=lambda: f"{secrets.token_urlsafe(24)}+/=", repr=False)
     servers: dict[type, Any] = field(default_factory=dict)
