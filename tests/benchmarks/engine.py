@@ -60,7 +60,7 @@ def file_operations(ours, peer, project):
     def edit(sandbox, side):
         state = next(counts[side])
         done = sandbox.edit(f"/tmp/{side}.py", f"state = {state}\n", f"state = {state + 1}\n")
-        return getattr(done, "occurrences", done)
+        return getattr(done, "error", None)
 
     return {
         "read": (

@@ -78,7 +78,7 @@ def measure():
                 "create, run and destroy, against one bubblewrap launch",
                 whole_life,
                 bare_bubblewrap,
-                most=15,
+                most=4,
             ),
             race(
                 '200 × `aexecute("sleep 1")`, against asyncio subprocesses',
@@ -99,5 +99,6 @@ def measure():
                 importing("from sandplug import create_sandbox"),
                 importing(DEPENDENCIES),
                 rounds=15,
+                most=1.2,
             ),
         ]

@@ -13,14 +13,10 @@ from ._errors import ConfigError, UnsupportedError
 from ._facade import Facade
 from ._lifecycle.ownership import Ownership
 from ._ops import abilities, arguments
+from ._ops import on_demand as ops
 from ._ops.arguments import StrPath
-from ._ops.code import interpreters, skills
 from ._ops.commands import processes, running
 from ._ops.commands.processes import Spawned
-from ._ops.files import editing, listing, reading, writing
-from ._ops.patches import applying
-from ._ops.search import searching
-from ._ops.transfer import copying
 from ._process import Process
 from ._provider import wrapping
 from ._provider.capabilities import Capabilities
@@ -362,7 +358,7 @@ class Sandbox(Facade, Closing):
             UnsupportedError: The interpreter is missing, or too old.
         """
         return self._do(
-            interpreters.run_code,
+            ops.interpreters.run_code,
             code,
             language=language,
             files=files,
@@ -381,7 +377,7 @@ class Sandbox(Facade, Closing):
     ) -> CodeResult:
         """The async twin of `run_code`."""
         return await self._ado(
-            interpreters.run_code,
+            ops.interpreters.run_code,
             code,
             language=language,
             files=files,
@@ -397,11 +393,11 @@ class Sandbox(Facade, Closing):
         Raises:
             UnsupportedError: The provider has an interpreter of its own, and cannot restart it.
         """
-        self._do(interpreters.reset_code, language=language)
+        self._do(ops.interpreters.reset_code, language=language)
 
     async def areset_code(self, *, language: str | None = None) -> None:
         """The async twin of `reset_code`."""
-        await self._ado(interpreters.reset_code, language=language)
+        await self._ado(ops.interpreters.reset_code, language=language)
 
     def read(
         self, path: StrPath, offset: int = 0, limit: int = 2000, *, encoding: str | None = None
@@ -415,13 +411,13 @@ class Sandbox(Facade, Closing):
         Raises:
             BinaryFileError: The file's start or this page holds a NUL.
         """
-        return self._do(reading.read, path, offset, limit, encoding=encoding)
+        return self._do(ops.reading.read, path, offset, limit, encoding=encoding)
 
     async def aread(
         self, path: StrPath, offset: int = 0, limit: int = 2000, *, encoding: str | None = None
     ) -> ReadResult:
         """The async twin of `read`."""
-        return await self._ado(reading.read, path, offset, limit, encoding=encoding)
+        return await self._ado(ops.reading.read, path, offset, limit, encoding=encoding)
 
     def read_bytes(self, path: StrPath) -> bytes:
         """A file's exact bytes.
@@ -429,22 +425,22 @@ class Sandbox(Facade, Closing):
         Raises:
             OutputLimitError: The file is over 1 GiB. `download` streams it.
         """
-        return self._do(reading.read_bytes, path)
+        return self._do(ops.reading.read_bytes, path)
 
     async def aread_bytes(self, path: StrPath) -> bytes:
         """The async twin of `read_bytes`."""
-        return await self._ado(reading.read_bytes, path)
+        return await self._ado(ops.reading.read_bytes, path)
 
     def write(self, path: StrPath, content: str | bytes) -> None:
         """Replace a file with these bytes, or this text as UTF-8, and make its parent folders.
 
         It happens completely or not at all. An existing file keeps its mode, owner and links.
         """
-        self._do(writing.write, path, content)
+        self._do(ops.writing.write, path, content)
 
     async def awrite(self, path: StrPath, content: str | bytes) -> None:
         """The async twin of `write`."""
-        await self._ado(writing.write, path, content)
+        await self._ado(ops.writing.write, path, content)
 
     def edit(
         self,
@@ -466,7 +462,7 @@ class Sandbox(Facade, Closing):
                 file is not UTF-8 and the edit needs `encoding`.
             BinaryFileError: The file holds a NUL.
         """
-        return self._do(editing.edit, path, old, new, replace_all, encoding=encoding)
+        return self._do(ops.editing.edit, path, old, new, replace_all, encoding=encoding)
 
     async def aedit(
         self,
@@ -478,7 +474,7 @@ class Sandbox(Facade, Closing):
         encoding: str | None = None,
     ) -> int:
         """The async twin of `edit`."""
-        return await self._ado(editing.edit, path, old, new, replace_all, encoding=encoding)
+        return await self._ado(ops.editing.edit, path, old, new, replace_all, encoding=encoding)
 
     def apply_patch(self, text: str, *, cwd: StrPath | None = None) -> list[FileChange]:
         """Apply a patch in Codex's format, or a unified diff. All its files change, or none.
@@ -497,19 +493,19 @@ class Sandbox(Facade, Closing):
             FileNotFoundError: A file to change, move or delete is not there.
             BinaryFileError: A file to change holds a NUL.
         """
-        return self._do(applying.apply_patch, text, cwd=cwd)
+        return self._do(ops.applying.apply_patch, text, cwd=cwd)
 
     async def aapply_patch(self, text: str, *, cwd: StrPath | None = None) -> list[FileChange]:
         """The async twin of `apply_patch`."""
-        return await self._ado(applying.apply_patch, text, cwd=cwd)
+        return await self._ado(ops.applying.apply_patch, text, cwd=cwd)
 
     def ls(self, path: StrPath = ".") -> Listing[FileInfo]:
         """A folder's entries, hidden ones too, sorted by path."""
-        return self._do(listing.ls, path)
+        return self._do(ops.listing.ls, path)
 
     async def als(self, path: StrPath = ".") -> Listing[FileInfo]:
         """The async twin of `ls`."""
-        return await self._ado(listing.ls, path)
+        return await self._ado(ops.listing.ls, path)
 
     def glob(
         self, pattern: str, path: StrPath = ".", *, gitignore: bool = False
@@ -523,13 +519,13 @@ class Sandbox(Facade, Closing):
         Args:
             gitignore: Leave out `.git` and what git would ignore. It needs no repository or git.
         """
-        return self._do(listing.glob, pattern, path, gitignore=gitignore)
+        return self._do(ops.listing.glob, pattern, path, gitignore=gitignore)
 
     async def aglob(
         self, pattern: str, path: StrPath = ".", *, gitignore: bool = False
     ) -> Listing[FileInfo]:
         """The async twin of `glob`."""
-        return await self._ado(listing.glob, pattern, path, gitignore=gitignore)
+        return await self._ado(ops.listing.glob, pattern, path, gitignore=gitignore)
 
     def grep(
         self,
@@ -556,7 +552,7 @@ class Sandbox(Facade, Closing):
             gitignore: Leave out `.git` and what git would ignore. It needs no repository or git.
         """
         return self._do(
-            searching.grep,
+            ops.searching.grep,
             pattern,
             path,
             glob,
@@ -581,7 +577,7 @@ class Sandbox(Facade, Closing):
     ) -> Listing[GrepMatch]:
         """The async twin of `grep`."""
         return await self._ado(
-            searching.grep,
+            ops.searching.grep,
             pattern,
             path,
             glob,
@@ -594,30 +590,30 @@ class Sandbox(Facade, Closing):
 
     def stat(self, path: StrPath) -> FileInfo:
         """Describe a file or folder, following links."""
-        return self._do(listing.stat, path)
+        return self._do(ops.listing.stat, path)
 
     async def astat(self, path: StrPath) -> FileInfo:
         """The async twin of `stat`."""
-        return await self._ado(listing.stat, path)
+        return await self._ado(ops.listing.stat, path)
 
     def mkdir(self, path: StrPath, *, parents: bool = False, exist_ok: bool = False) -> None:
         """Make a folder, as `pathlib.Path.mkdir` does."""
-        self._do(writing.mkdir, path, parents=parents, exist_ok=exist_ok)
+        self._do(ops.writing.mkdir, path, parents=parents, exist_ok=exist_ok)
 
     async def amkdir(self, path: StrPath, *, parents: bool = False, exist_ok: bool = False) -> None:
         """The async twin of `mkdir`."""
-        await self._ado(writing.mkdir, path, parents=parents, exist_ok=exist_ok)
+        await self._ado(ops.writing.mkdir, path, parents=parents, exist_ok=exist_ok)
 
     def remove(self, path: StrPath, recursive: bool = False) -> None:
         """Remove a file, a link or an empty folder; with `recursive`, any folder.
 
         Links are removed, never followed. It works on a full disk.
         """
-        self._do(writing.remove, path, recursive)
+        self._do(ops.writing.remove, path, recursive)
 
     async def aremove(self, path: StrPath, recursive: bool = False) -> None:
         """The async twin of `remove`."""
-        await self._ado(writing.remove, path, recursive)
+        await self._ado(ops.writing.remove, path, recursive)
 
     def upload(
         self,
@@ -639,7 +635,12 @@ class Sandbox(Facade, Closing):
             exclude: Globs for what to leave out of a tree. Without a `/`, one matches at any depth.
         """
         self._do(
-            copying.upload, local, remote, progress=progress, gitignore=gitignore, exclude=exclude
+            ops.copying.upload,
+            local,
+            remote,
+            progress=progress,
+            gitignore=gitignore,
+            exclude=exclude,
         )
 
     async def aupload(
@@ -653,7 +654,12 @@ class Sandbox(Facade, Closing):
     ) -> None:
         """The async twin of `upload`."""
         await self._ado(
-            copying.upload, local, remote, progress=progress, gitignore=gitignore, exclude=exclude
+            ops.copying.upload,
+            local,
+            remote,
+            progress=progress,
+            gitignore=gitignore,
+            exclude=exclude,
         )
 
     def download(
@@ -677,7 +683,12 @@ class Sandbox(Facade, Closing):
             exclude: Globs for what to leave out of a tree. Without a `/`, one matches at any depth.
         """
         self._do(
-            copying.download, remote, local, progress=progress, max_bytes=max_bytes, exclude=exclude
+            ops.copying.download,
+            remote,
+            local,
+            progress=progress,
+            max_bytes=max_bytes,
+            exclude=exclude,
         )
 
     async def adownload(
@@ -691,7 +702,12 @@ class Sandbox(Facade, Closing):
     ) -> None:
         """The async twin of `download`."""
         await self._ado(
-            copying.download, remote, local, progress=progress, max_bytes=max_bytes, exclude=exclude
+            ops.copying.download,
+            remote,
+            local,
+            progress=progress,
+            max_bytes=max_bytes,
+            exclude=exclude,
         )
 
     def list_skills(self, directories: Sequence[StrPath] = ()) -> Listing[Skill]:
@@ -704,11 +720,11 @@ class Sandbox(Facade, Closing):
             directories: Absolute paths. None means the provider's default catalog, or else
                 `.agents/skills` in the working directory.
         """
-        return self._do(skills.list_skills, directories)
+        return self._do(ops.skills.list_skills, directories)
 
     async def alist_skills(self, directories: Sequence[StrPath] = ()) -> Listing[Skill]:
         """The async twin of `list_skills`."""
-        return await self._ado(skills.list_skills, directories)
+        return await self._ado(ops.skills.list_skills, directories)
 
     def load_skill(self, skill: str | Skill, directories: Sequence[StrPath] = ()) -> str:
         """A skill's instructions: its `SKILL.md` without the front matter, up to 1 MiB.
@@ -716,11 +732,11 @@ class Sandbox(Facade, Closing):
         A name is looked up as `list_skills` would, and raises `FileNotFoundError` if it is not
         there.
         """
-        return self._do(skills.load_skill, skill, directories)
+        return self._do(ops.skills.load_skill, skill, directories)
 
     async def aload_skill(self, skill: str | Skill, directories: Sequence[StrPath] = ()) -> str:
         """The async twin of `load_skill`."""
-        return await self._ado(skills.load_skill, skill, directories)
+        return await self._ado(ops.skills.load_skill, skill, directories)
 
     def snapshot(self, *, labels: Mapping[str, str] | None = None) -> str:
         """Save the sandbox's files, and return an id for the `snapshot` option.

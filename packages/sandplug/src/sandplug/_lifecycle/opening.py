@@ -13,7 +13,6 @@ from .._errors import ConfigError, SandboxError, SandboxGoneError
 from .._ops import abilities, settings
 from .._ops.arguments import StrPath
 from .._ops.commands import running
-from .._ops.commands.setup import SetupScript
 from .._provider.base import Provider
 from .._provider.capabilities import Capabilities
 from .._sandbox import Sandbox, SandboxContext
@@ -81,11 +80,14 @@ async def _open_spec(
         raise ConfigError("keep must be True or False, not text.")
     # Loading a plugin imports code, which an event loop should not wait for.
     target = await driver.call(functools.partial(resolve, spec, options))
-    setup = None if script is None else SetupScript.load(script)
+    if script is None:
+        return await open_target(driver, target, keep=keep)
+    from .._ops.commands.setup import SetupScript
+
+    setup = SetupScript.load(script)
 
     async def prepare(sandbox: Sandbox) -> None:
-        if setup:
-            await setup.run(sandbox._runtime(driver))
+        await setup.run(sandbox._runtime(driver))
 
     return await open_target(driver, target, prepare=prepare, keep=keep)
 

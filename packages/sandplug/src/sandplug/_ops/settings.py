@@ -17,7 +17,6 @@ from .._wire.frames import malformed
 from .._wire.runtime import Runtime
 from .._wire.scripts import to_text
 from . import arguments
-from .files.listing import base_of
 
 _MAX_RECORD_BYTES = 4_000_000
 _NOT_FOUND_GRACE = 15.0  # Some services do not know a sandbox for a moment after making it.
@@ -34,7 +33,7 @@ async def install(
         payload = json.dumps(stored | ({"user": user} if user else {})).encode()
     call = Call("settings.sh", ("prepare", _record_name(runtime)), payload=payload)
     call.is_private = True
-    state.workdir = arguments.tidy_path(base_of((await when_ready(runtime, call, seconds))[0]))
+    state.workdir = _folder((await when_ready(runtime, call, seconds))[0])
 
 
 async def restore(runtime: Runtime, seconds: float) -> None:
@@ -52,7 +51,7 @@ async def restore(runtime: Runtime, seconds: float) -> None:
         settings = Options.model_validate(stored)
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         raise malformed("a record of its settings") from None
-    state.workdir = settings.workdir or arguments.tidy_path(base_of(folder))
+    state.workdir = settings.workdir or _folder(folder)
     # Version 0.1 stored no record for a connection with an `env`, and took that in its place.
     state.env = settings.env if record else dict(state.abilities.undeclared_env or {})
     if settings.user:
@@ -75,7 +74,7 @@ async def become(runtime: Runtime, seconds: float, user: str, *, may_move: bool)
     (await runtime.change("identity.sh", "hand_over", user)).check(state.workdir or ".")
     usable = (await runtime.as_user(user).look("identity.sh", "choose_workdir")).check(".")[0]
     if may_move:
-        state.workdir = arguments.tidy_path(base_of(usable))
+        state.workdir = _folder(usable)
     await install(runtime, seconds, record=True, user=user)
     state.switch_to(user)
 
@@ -98,6 +97,12 @@ async def when_ready(
                 message = f"The sandbox was not ready within {seconds:.0f} s. {error}"
                 raise ProviderError(message, retryable=True) from error
         await runtime.driver.sleep(0.25)
+
+
+def _folder(field: bytes) -> str:
+    if not field.startswith(b"/") or b"\0" in field or len(field) > 4096:
+        raise malformed("a working directory")
+    return arguments.tidy_path(to_text(field))
 
 
 def _record_name(runtime: Runtime) -> str:

@@ -38,7 +38,10 @@ open_input() {
   exec 7<>"$job/input" 8>"$job/input" 9<"$job/input" 7<>"$job/hold"
 }
 
-save_job() { printf '%s\n' "$sandplug_given" >"$1/environment" && (receive "$1/script"); }
+save_job() {
+  printf '%s\n' "$sandplug_given" >"$1/environment" || return
+  if is_inline_text; then payload >"$1/script"; else (receive "$1/script"); fi
+}
 
 # The disk is full, and this may be the very command that frees it.
 move_job() {
