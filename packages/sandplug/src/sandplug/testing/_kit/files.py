@@ -85,8 +85,22 @@ class FileRules(Rules, area="files"):
         assert sb.ls() == []
 
     def test_a_dash_and_a_tilde_are_plain_names(self, sb: Sandbox) -> None:
-        plant(sb, {"-": "dash", "~": "tilde"})
-        assert (sb.read("-").text, sb.read_bytes("~")) == ("dash", b"tilde")
+        plant(sb, {"-": "dash", "~": "tilde", "~x": "other"})
+        assert [sb.read(name).text for name in ("-", "./~", "~x")] == ["dash", "tilde", "other"]
+
+    def test_a_leading_tilde_is_the_home_of_commands(self, sb: Sandbox) -> None:
+        """Requests must get the same HOME as commands."""
+        home = sh(sb, 'cd && printf %s "$PWD"')
+        assert sb.stat("~").path == sb.stat("~/.").path == home
+
+    def test_every_printable_ascii_character_works_in_names_and_content(self, sb: Sandbox) -> None:
+        """The transport must not take any character, such as ~, for an escape of its own."""
+        printable = "".join(map(chr, range(32, 127)))
+        name, text = printable.replace("/", ""), f"~\n~.\n{printable}\n~"
+        sb.write(name, text)
+        assert names(sb, sb.ls()) == names(sb, sb.grep(printable)) == [name]
+        assert sb.edit(name, printable, printable[::-1]) == 1
+        assert sb.read(name).text == sh(sb, "cat ./*") == text.replace(printable, printable[::-1])
 
     def test_files_named_like_modules_or_tools_disturb_nothing(self, sb: Sandbox) -> None:
         traps = ("types.py", "json.py", "base64.py", "cat", "awk", "sh")

@@ -99,6 +99,20 @@ class SearchRules(Rules, area="search"):
     def test_braces_match_either_text_once(self, tree: Sandbox) -> None:
         assert names(tree, tree.glob("{a*,*.ts,src/*.py}")) == ["a.py", "ab.ts", "src/b.py"]
 
+    def test_braces_may_nest(self, tree: Sandbox) -> None:
+        pattern = ",".join(f"{name}/*.{{py,ts}}" for name in ("src", *"abcdefg"))
+        assert names(tree, tree.glob(f"{{{pattern}}}")) == ["src/b.py"]
+
+    def test_each_alternative_may_name_a_link_to_a_folder(self, tree: Sandbox) -> None:
+        expected = ["odd/up/ab.ts", "src/deep/d.ts"]
+        assert names(tree, tree.glob("{odd/up,src/deep,absent}/*.ts")) == expected
+        assert names(tree, tree.grep("needle", glob="{odd/up,src/deep}/*.ts")) == expected
+
+    def test_an_accent_matches_however_it_is_composed(self, sb: Sandbox) -> None:
+        both = ["caf\u00e9/re\u0301sume\u0301.txt", "caf\u00e9/r\u00e9sum\u00e9.md"]
+        plant(sb, dict.fromkeys(both, ""))
+        assert names(sb, sb.glob("cafe\u0301/r\u00e9sum\u00e9*")) == both
+
     def test_a_wildcard_can_be_escaped(self, tree: Sandbox) -> None:
         assert names(tree, tree.glob(r"odd/\[x].dat")) == ["odd/[x].dat"]
 
@@ -128,6 +142,17 @@ class SearchRules(Rules, area="search"):
 
     def test_grep_takes_regular_expressions_as_python_writes_them(self, tree: Sandbox) -> None:
         assert texts(tree.grep(r"^\w\s=\s\d{2}$|^(?:abc)+?$", regex=True)) == ["x = 12", "abc"]
+
+    def test_a_word_boundary_knows_letters_beyond_ascii(self, sb: Sandbox) -> None:
+        plant(sb, {"f": "un café\ncafés\nдобрый мир\nмировой\ncaf\n"})
+        found = sb.grep(r"\bcafé\b|\bмир\b|\bcaf\b", regex=True)
+        assert texts(found) == ["un café", "добрый мир", "caf"]
+
+    def test_grep_can_give_the_lines_round_a_match(self, sb: Sandbox) -> None:
+        text = "hit\r\n2\r\nhit\r\n--\r\n5\r\n6\r\n7\r\n8\r\nhit"
+        plant(sb, {"a-1-b": text, "wide": text.encode("utf-16")})
+        around = [((), ("2", "hit")), (("hit", "2"), ("--", "5")), (("7", "8"), ())]
+        assert [(match.before, match.after) for match in sb.grep("hit", context=2)] == around * 2
 
     def test_a_bad_regular_expression_is_never_an_empty_result(self, tree: Sandbox) -> None:
         with pytest.raises(ConfigError):
