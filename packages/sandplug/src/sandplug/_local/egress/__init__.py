@@ -1,5 +1,7 @@
 """Allowed hosts and hidden variables, for a sandbox whose network namespace is on this machine."""
 
-from .launching import Gateway, denied_hosts, stop
+from .launching import Gateway
 
 __all__ = ["Gateway", "denied_hosts", "stop"]
+
+denied_hosts, stop = Gateway.denied_hosts, Gateway.stop

@@ -75,7 +75,8 @@ class Gateway:
     def connect(self, init: int, folder: str) -> None:
         """Open the way out of the network namespace of the process `init`, for as long as it lives.
 
-        `folder` gets a socket, through which `denied_hosts` and `stop` find this gateway.
+        `folder` gets a socket, through which `denied_hosts` and `stop` find this gateway. If it
+        does not exist, it is made, and removed at the end.
         """
         self._tell({"init": init, "folder": folder, "socket": _SOCKET})
         self._hear()
@@ -87,6 +88,35 @@ class Gateway:
             if child.poll() is not None:
                 _children.pop(name, None)
         _children[folder] = process
+
+    @staticmethod
+    def folder_for(provider: str, sandbox_id: str) -> str:
+        """For `connect`, if the provider has no folder of its own for the sandbox."""
+        return f"{state.state_folder(provider)}/{sandbox_id}"
+
+    @staticmethod
+    def denied_hosts(folder: str) -> list[str]:
+        """What the gateway in this folder has refused. Empty if there is none."""
+        try:
+            hosts: list[str] = json.loads(_ask(folder, b"d"))
+        except (SandboxGoneError, OSError, ValueError):
+            if not os.path.isdir(folder):
+                raise state.gone(folder) from None
+            if not os.path.exists(f"{folder}/{_SOCKET}"):
+                return []
+            raise ProviderError(
+                "The sandbox's gateway has stopped, so its network is closed. Create a new sandbox."
+            ) from None
+        return hosts
+
+    @staticmethod
+    def stop(folder: str) -> None:
+        """End that gateway and wait for it. It would also end by itself, just after its sandbox."""
+        with contextlib.suppress(SandboxGoneError, OSError):
+            _ask(folder, b"s")
+        if child := _children.pop(folder, None):
+            child.kill()
+            child.wait()
 
     def __exit__(self, *_: object) -> None:
         if self._process:
@@ -120,30 +150,6 @@ class Gateway:
                 )
             return answer
         raise ProviderError(f"The network's gateway, run by {sys.executable}, failed: {said}")
-
-
-def denied_hosts(folder: str) -> list[str]:
-    """What the gateway that was connected with this folder has refused. Empty if there is none."""
-    try:
-        hosts: list[str] = json.loads(_ask(folder, b"d"))
-    except (SandboxGoneError, OSError, ValueError):
-        if not os.path.isdir(folder):
-            raise state.gone(folder) from None
-        if not os.path.exists(f"{folder}/{_SOCKET}"):
-            return []
-        raise ProviderError(
-            "The sandbox's gateway no longer answers, so its network is closed. Create a new one."
-        ) from None
-    return hosts
-
-
-def stop(folder: str) -> None:
-    """End that gateway and wait for it. It would also end by itself, just after its sandbox."""
-    with contextlib.suppress(SandboxGoneError, OSError):
-        _ask(folder, b"s")
-    if child := _children.pop(folder, None):
-        child.kill()
-        child.wait()
 
 
 def _ask(folder: str, request: bytes) -> bytes:

@@ -33,8 +33,36 @@ _MOST_DESCRIPTORS = 8192
 _PACKETS_AT_ONCE = 1024
 
 
+class Control:
+    """The control socket, and its folder if that had to be made."""
+
+    def __init__(self, folder: str, name: str) -> None:
+        self._path = f"{folder}/{name}"
+        self._owns_folder = not os.path.exists(folder)
+        if self._owns_folder:
+            os.mkdir(folder, 0o700)
+        self.listener = socket.socket(socket.AF_UNIX)
+        os.umask(0o177)
+        os.chdir(folder)  # A socket's address has room for about 100 bytes.
+        self.listener.bind(name)
+        os.chdir("/")
+        self.listener.listen(128)
+        self.listener.setblocking(False)
+
+    def end(self) -> None:
+        """End the process, which closes every connection."""
+        if self._owns_folder:
+            with contextlib.suppress(OSError):
+                os.unlink(self._path)
+                os.rmdir(os.path.dirname(self._path))
+        os._exit(0)
+
+
 class Gateway:
-    def __init__(self, policy: Policy, sockets: linking.Sockets, tasks: TaskGroup) -> None:
+    def __init__(
+        self, policy: Policy, sockets: linking.Sockets, tasks: TaskGroup, end: Callable[[], None]
+    ) -> None:
+        self._end = end
         self._policy = policy
         self._sockets = sockets
         self._tasks = tasks
@@ -105,7 +133,7 @@ class Gateway:
         with asker, contextlib.suppress(OSError):
             await anyio.wait_readable(asker)
             if asker.recv(1) == b"s":
-                os._exit(0)
+                self._end()
             with contextlib.suppress(OSError):
                 self._judge_openings()  # The kernel may have refused one before we saw it.
             answer = json.dumps(self._policy.denied.listed()).encode()
@@ -120,17 +148,15 @@ async def _whenever_readable(source: socket.socket, handle: Callable[[], None]) 
         await checkpoint()
 
 
-async def _serve(
-    policy: Policy, sockets: linking.Sockets, control: socket.socket, sandbox: int
-) -> None:
+async def _serve(policy: Policy, sockets: linking.Sockets, control: Control, sandbox: int) -> None:
     async with anyio.create_task_group() as tasks:
-        Gateway(policy, sockets, tasks).start(control)
+        Gateway(policy, sockets, tasks, control.end).start(control.listener)
         _say({})
         with open(os.devnull, "r+") as null:
             for descriptor in (0, 1, 2):
                 os.dup2(null.fileno(), descriptor)
         await anyio.wait_readable(sandbox)
-        os._exit(0)
+        control.end()
 
 
 def _make_policy(plan: dict[str, Any]) -> Policy:
@@ -149,17 +175,6 @@ def _make_policy(plan: dict[str, Any]) -> Policy:
         # Read before any command runs: the file may lie in a folder that the sandbox can write to.
         dialer.load_trust()
     return Policy(rules, secrets, authority, dialer, denied)
-
-
-def _listen_for_control(folder: str, name: str) -> socket.socket:
-    control = socket.socket(socket.AF_UNIX)
-    os.umask(0o177)
-    os.chdir(folder)  # A socket's address has room for about 100 bytes.
-    control.bind(name)
-    os.chdir("/")
-    control.listen(128)
-    control.setblocking(False)
-    return control
 
 
 def _say(message: dict[str, str]) -> None:
@@ -192,7 +207,7 @@ def main() -> None:
     try:
         ended = linking.open_process(sandbox["init"])
         sockets = linking.link(sandbox["init"], policy.rules, entries)
-        control = _listen_for_control(sandbox["folder"], sandbox["socket"])
+        control = Control(sandbox["folder"], sandbox["socket"])
     except (OSError, linking.Unsupported) as error:
         _say({"unsupported": str(error)})
     else:
