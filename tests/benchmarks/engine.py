@@ -44,7 +44,7 @@ class Exec:
         self.container = container
 
     def execute(self, command):
-        code, output = self.container.exec_run(["sh", "-c", command])
+        code, output = self.container.exec_run(["sh", "-c", command], user="0")
         return reply(output.decode(), code)
 
 
@@ -103,7 +103,7 @@ def measure(folder, rounds=21):
                 race(
                     '`execute("true")`, against `exec_run`',
                     lambda: ours.execute("true").exit_code,
-                    lambda: container.exec_run("true").exit_code,
+                    lambda: container.exec_run("true", user="0").exit_code,
                     rounds=rounds,
                     most=1 / 8,
                 ),
