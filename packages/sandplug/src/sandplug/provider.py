@@ -9,6 +9,7 @@ A package registers its `Provider` with one hook, in a module that the entry-poi
 """
 
 from ._config.plugins import hookimpl
+from ._local.egress import Gateway
 from ._provider.abilities import (
     CodeRequest,
     Job,
@@ -57,6 +58,7 @@ __all__ = [
     "CommaSeparated",
     "Connection",
     "Duration",
+    "Gateway",
     "HeaderOptions",
     "Job",
     "Launch",

@@ -190,6 +190,7 @@ class ProcessHandle:
             status.reason = next(
                 (why for why in ("timeout", "limit") if f"why.{why}" in state), None
             )
+            status.out_of_memory = "out-of-memory" in state
             status.lost_output = "out-lost" in state or "err-lost" in state
         status.has_more = progress and any(
             sink.size < status.sizes.get(name, 0) for name, sink in self._watch.sinks.items()

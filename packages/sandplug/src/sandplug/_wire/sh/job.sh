@@ -45,7 +45,7 @@ report() {
   cd "$job" 2>/dev/null || fail ESRCH
   is_running || [ -e finished ] || printf 'dead '
   if [ -e finished ]; then
-    echo finished exit.* why.* ./*-end.* ./*-lost
+    echo finished exit.* why.* ./*-end.* ./*-lost ./*-memory
     send out "$out"
     send err "$err"
   elif [ "$eager" ]; then

@@ -1,7 +1,8 @@
 # Saved in a job's folder, after the job's variables and its launch function. It runs detached,
 # or is sourced by a resident shell, which is detached itself.
 # The job's state is in the names of empty files, which can be made even on a full disk:
-#   supervisor.PID, leader.PID, why.REASON, exit.CODE, finished, and for streams "out" and "err":
+#   supervisor.PID, leader.PID, why.REASON, exit.CODE, out-of-memory, finished,
+# and for streams "out" and "err":
 #   out.OFFSET   a segment of output; OFFSET has 10^15 added, so that names sort
 #   out-end.N    the command's own output ends at N; background processes wrote the rest
 #   out-lost     some output could not be stored
@@ -58,6 +59,8 @@ watch() {
 
 attend() {
   exec 5>&1 6>&2 >/dev/null 2>&1
+  count_memory_kills
+  kills_before=$kills
   (
     exec <&9 >&5 2>&6 5>&- 6>&- 7<&- 9<&-
     [ -z "$rows" ] || relay_terminal
@@ -73,6 +76,8 @@ attend() {
   if [ ! -e "$job/supervisor.$me" ]; then # The command has cleared the temporary folder.
     (umask 077 && mkdir -p "$job") && cd "$job" && touch out-lost err-lost "supervisor.$me"
   fi
+  [ "$code" = 0 ] || count_memory_kills
+  [ "$kills" = "$kills_before" ] || true >out-of-memory
   true >"exit.$code"
   # A background process may hold the pipes for ever, so a mark stands in for their end.
   echo "$mark" >&5
@@ -81,6 +86,15 @@ attend() {
   [ "$merged" ] || settle err
   true >finished
   wake_waiters
+}
+
+# Sets $kills to how many processes the container's memory limit has killed, where that shows.
+count_memory_kills() {
+  kills=
+  for counts in /sys/fs/cgroup/memory.events /sys/fs/cgroup/memory/memory.oom_control; do
+    [ -r "$counts" ] || continue
+    while read -r event count; do [ "$event" != oom_kill ] || kills=$count; done <"$counts"
+  done
 }
 
 # SIGWINCH wakes a waiting request, and is ignored by any process that took over its pid.
