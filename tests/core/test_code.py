@@ -7,7 +7,7 @@ import threading
 import anyio
 import pytest
 
-from sandplug import ConfigError, UnsupportedError, create_sandbox
+from sandplug import ConfigError, ProviderError, UnsupportedError, create_sandbox
 
 # Other builds to try, such as the oldest that is supported and one from conda.
 PYTHONS = [sys.executable, *filter(None, os.environ.get("SANDPLUG_TEST_PYTHONS", "").split(":"))]
@@ -256,3 +256,20 @@ def test_javascript_names_a_stale_module(js):
     js("require('./m.js')", files={"m.js": "exports.n = 1"})
     result = js("require('./m.js').n", files={"m.js": "exports.n = 22"})
     assert (result.value, result.stale_modules) == ("1", ("/workspace/m.js",))
+
+
+def test_code_stops_when_the_command_that_waits_for_it_is_killed(sb):
+    """As when a dead worker's lease is taken over. The lock names that command's process."""
+    code = "import time\ntry: time.sleep(100)\nfinally: kept = 1; open('stopped', 'w').close()"
+    thread = threading.Thread(target=pytest.raises, args=(ProviderError, sb.run_code, code))
+    sb.run("rm -f /tmp/.sandplug-code.*/caller", check=True)
+    thread.start()
+    sb.run(
+        "cd /tmp; until ls -l /proc/[0-9]*/fd/0 | grep -q /caller; do sleep 0.05; done\n"
+        "holder=$(readlink .sandplug-code.*/.sandplug-lock.code); holder=${holder#*-}\n"
+        "kill -9 ${holder%%.*}; until [ -e /workspace/stopped ]; do sleep 0.05; done",
+        timeout=60,
+        check=True,
+    )
+    thread.join()
+    assert sb.run_code("kept").value == "1"

@@ -112,7 +112,7 @@ detach() {
     command eval "$sandplug_given" 2>/dev/null
     unset SANDPLUG_JOB
     export PYTHONUNBUFFERED=1 PYTHONIOENCODING=utf-8
-    exec </dev/null 2>/dev/null 4>&- 5>&- 6>&-
+    exec </dev/null 2>/dev/null 4>&- 5>&- 6>&- 7>&-
     if command -v setsid >/dev/null; then
       exec setsid setsid /bin/sh -c "$@"
     else
@@ -130,7 +130,7 @@ is_flooded() { [ "$(find "$folder/out" "$folder/err" -size +131072 2>/dev/null)"
 await() {
   timer='' naps=0
   if [ "$seconds" ]; then
-    sleep "$seconds" >/dev/null 2>&1 4>&- 5>&- 6>&- &
+    sleep "$seconds" >/dev/null 2>&1 4>&- 5>&- 6>&- 7>&- &
     timer=$!
   fi
   while [ ! -e "$folder/result" ] && is_alive "$pid"; do
@@ -138,6 +138,8 @@ await() {
       printf 'timeout ' && interrupt
     elif [ "$((naps += 1))" -le 20 ]; then
       sleep 0.005
+    elif [ "$naps" = 21 ]; then
+      watch_caller
     elif is_flooded; then
       printf 'flood ' && interrupt
     else
@@ -147,11 +149,24 @@ await() {
   [ -z "$timer" ] || ! is_alive "$timer" || kill "$timer"
 }
 
+# Interrupts the code if this command is killed, which closes the pipe. Quick calls are spared it.
+watch_caller() {
+  rm -f "$folder/caller"
+  mkfifo "$folder/caller" 2>/dev/null || return 0
+  exec 7<>"$folder/caller"
+  # shellcheck disable=SC2016
+  detach 'exec <"$0/caller" >/dev/null; read -r _; cd "$0" && read -r caller <busy &&
+    [ "$caller" = "$1" ] && [ ! -e result ] && grep -qF "$0/kernel" "/proc/$2/cmdline" &&
+    set -C && true >interrupted && { kill -INT "-$2" || kill -INT "$2"; }' "$folder" "$token" "$pid"
+}
+
 # The variables survive if the code gives way within three seconds.
 interrupt() {
   [ ! -e "$folder/result" ] && is_kernel || return 0
-  true >"$folder/interrupted"
-  kill -INT "-$pid" || kill -INT "$pid"
+  # Only once, as a second signal would cut the code's own cleaning up short.
+  if (set -C && true >"$folder/interrupted") || [ ! -e "$folder/interrupted" ]; then
+    kill -INT "-$pid" || kill -INT "$pid"
+  fi
   naps=0
   while [ ! -e "$folder/result" ] && is_alive "$pid"; do
     [ "$((naps += 1))" -lt 60 ] || kill_kernel
