@@ -1,5 +1,7 @@
 """The task that every scripted model performs: write, fail a test, edit, pass it."""
 
+import io
+
 QUIET = {
     "LANGSMITH_TRACING": "false",
     "LANGCHAIN_TRACING_V2": "false",
@@ -25,3 +27,16 @@ def assert_fixed(results):
     _, failing, _, passing = map(str, results)
     assert "AssertionError" in failing and "test passed" not in failing
     assert "test passed" in passing and "AssertionError" not in passing
+
+
+def picture(kind="png", size=(3, 2), **settings):
+    from PIL import Image
+
+    file = io.BytesIO()
+    Image.new("RGB", size, "red").save(file, kind, **settings)
+    return file.getvalue()
+
+
+def showing(image):
+    """Code whose value is this PNG."""
+    return f"type('Picture', (), {{'_repr_png_': lambda _: {image!r}}})()"

@@ -10,7 +10,17 @@ from google.genai import types
 
 from sandplug import ConfigError, open_sandbox
 from sandplug.integrations.adk import SandplugCodeExecutor, SandplugEnvironment, SandplugToolset
-from tests.integrations.support import CALLS, NEW, OLD, SKILL, SOURCE, TEST, assert_fixed
+from tests.integrations.support import (
+    CALLS,
+    NEW,
+    OLD,
+    SKILL,
+    SOURCE,
+    TEST,
+    assert_fixed,
+    picture,
+    showing,
+)
 
 pytestmark = pytest.mark.anyio
 
@@ -19,9 +29,11 @@ class Scripted(BaseLlm):
     model: str = "scripted"
     steps: list = []  # noqa: RUF012
     instructions: str = ""
+    last_part: object = None
 
     async def generate_content_async(self, llm_request, stream=False):
         self.instructions = str(llm_request.config.system_instruction)
+        self.last_part = llm_request.contents[-1].parts[0]
         parts = self.steps.pop(0) if self.steps else [types.Part(text="Done.")]
         yield LlmResponse(content=types.Content(role="model", parts=parts))
 
@@ -214,3 +226,39 @@ async def test_the_executor_gets_attached_data_files(census):
 def test_a_bad_spec_is_refused_at_once(adapter):
     with pytest.raises(ConfigError, match="local"):
         adapter("locl")
+
+
+async def test_images_reach_the_model_or_become_artifacts(census):
+    chat = Chat(code_executor=SandplugCodeExecutor("local"), tools=[SandplugToolset("local")])
+    await chat.turn(call("run_code", code=showing(picture())))
+    [part] = chat.model.last_part.function_response.parts
+    assert (part.inline_data.mime_type, part.inline_data.data) == ("image/png", picture())
+    assert "no network access" in chat.model.instructions
+    await chat.turn(code(showing(picture())))
+    artifacts = chat.runner.artifact_service
+    [name] = await artifacts.list_artifact_keys(**chat.key())
+    assert (
+        await artifacts.load_artifact(**chat.key(), filename=name)
+    ).inline_data.data == picture()
+
+
+async def test_a_shell_and_a_job_last_from_lease_to_lease(census):
+    toolset = SandplugToolset("local", shell="work", jobs=True)
+    _, started, checked = await Chat(tools=[toolset]).turn(
+        call("bash", command="cd /tmp"),
+        call("start_job", command="pwd; read x; echo got $x", until="/tmp\n", wait=60),
+        call("check_job", job=1000, input="it\n", wait=60),
+    )
+    assert started["output"] == "/tmp\n[Job 1000 is running.]"
+    assert checked["output"] == "got it\n[exit code 0]"
+    pickle.dumps(toolset)
+
+
+async def test_a_uri_gives_every_session_that_sandbox_and_it_lives_on(local):
+    executor, toolset = SandplugCodeExecutor(local.uri), SandplugToolset(local.uri, skills=[])
+    chat = Chat(code_executor=executor, tools=[toolset])
+    await chat.turn(code("open('made', 'w').close()"))
+    await executor.release(await chat.session())
+    [listed] = await chat.turn(call("ls"), user="bob")
+    assert "made" in listed["output"] and "has ended" not in listed["output"] and local.ls()
+    assert "There are no skills" in chat.model.instructions

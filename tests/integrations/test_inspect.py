@@ -1,3 +1,6 @@
+import shlex
+import subprocess
+import sys
 from importlib import metadata
 
 import pytest
@@ -58,3 +61,11 @@ async def test_a_lost_sandbox_is_unavailable(local):
     local.destroy()
     with pytest.raises(SandboxUnavailableError):
         await SandplugEnvironment(local).exec(["true"])
+
+
+@pytest.mark.anyio
+async def test_the_connection_command_opens_a_shell_in_the_sandbox(local):
+    local.write("here", "yes")
+    connection = await SandplugEnvironment(local).connection(user="sandbox")
+    argv = [sys.executable, "-m", *shlex.split(connection.command)]
+    assert subprocess.run(argv, input=b"cat here", capture_output=True).stdout == b"yes"

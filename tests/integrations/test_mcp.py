@@ -1,3 +1,4 @@
+import base64
 import json
 import os
 import signal
@@ -9,7 +10,7 @@ import pytest
 from mcp import Client, StdioServerParameters
 
 from sandplug import open_sandbox
-from tests.integrations.support import CALLS, assert_fixed
+from tests.integrations.support import CALLS, assert_fixed, picture
 from tests.support.cloud_faults import wait_until
 
 SERVE = ["-m", "sandplug", "mcp"]
@@ -97,10 +98,35 @@ def test_ending_the_server_during_a_command_destroys_the_sandbox(census, ending)
     assert census() == []
 
 
-@pytest.mark.parametrize("mistake", [["-s", "locl"], ["--tool", "rm"], ["--setup", "none.sh"]])
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        ["-s", "locl"],
+        ["--tool", "rm"],
+        ["--setup", "none.sh"],
+        ["-s", "local://0123456789abcdef", "--copy", "."],
+    ],
+)
 def test_a_mistake_stops_the_server_at_once(mistake):
     done = subprocess.run(
         [sys.executable, *SERVE, *mistake], input="", capture_output=True, text=True
     )
     assert (done.returncode, done.stdout) == (125, "")
-    assert mistake[1] in done.stderr
+    assert (mistake[1] if len(mistake) == 2 else "overwrite") in done.stderr
+
+
+@pytest.mark.anyio
+async def test_a_project_is_copied_in_and_worked_on_with_a_preset(tmp_path, census):
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app/logo.png").write_bytes(picture())
+    options = ["--preset", "claude", "--shell", "work", "--copy", str(tmp_path / "app")]
+    async with connect(*options, mode="legacy") as client:
+        assert "no network" in client.instructions and "in app, as a copy" in client.instructions
+        await say(client, "bash", command="cd app; touch new")
+        [uri] = census()
+        with open_sandbox(uri) as sandbox:
+            assert sandbox.shell("work").execute("ls").output == "logo.png\nnew\n"
+        view = {"command": "view", "path": "app/logo.png"}
+        _, image = (await client.call_tool("str_replace_based_edit_tool", view)).content
+        assert (image.mime_type, base64.b64decode(image.data)) == ("image/png", picture())
+    assert not (tmp_path / "app/new").exists() and census() == []

@@ -160,3 +160,27 @@ async def test_failures_are_the_sdks_errors(session):
     assert not await session.running()
     with pytest.raises(errors.ExecTransportError):
         await session.exec("true")
+
+
+async def test_a_model_types_into_a_terminal(census):
+    start = {"cmd": "test -t 0 && read x && echo got $x", "tty": True, "yield_time_ms": 250}
+    keys = {"session_id": 1000, "chars": "it\n", "yield_time_ms": 30_000}
+    agent = make_agent(
+        [function_call("exec_command", start, call_id="1")],
+        [function_call("write_stdin", keys, call_id="2")],
+        [function_call("write_stdin", keys, call_id="3")],
+        [function_call("exec_command", {"cmd": "sleep 600", "yield_time_ms": 250}, call_id="4")],
+        [function_call("write_stdin", {**keys, "session_id": 1001}, call_id="5")],
+    )
+    result = await Runner.run(agent, "Go.", run_config=config(NoopSnapshotSpec()))
+    started, answered, ended, _, refused = outputs(result)
+    assert "session ID 1000" in started and "code 0" in answered and "got it" in answered
+    assert "not found" in ended and "tty=true" in refused and census() == []
+
+
+async def test_a_user_needs_no_sudo(session):
+    assert (await session.exec("id -un", user="sandbox")).stdout == b"sandbox\n"
+    await session.write(Path("mine"), io.BytesIO(b"x"), user="sandbox")
+    assert (await session.read(Path("mine"), user="sandbox")).read() == b"x"
+    refused = await session.exec("true", user="root")
+    assert refused.exit_code == 1 and b"cannot become" in refused.stderr

@@ -1,7 +1,9 @@
+import base64
 import json
 import re
 import subprocess
 import sys
+from collections.abc import Iterable
 
 import anthropic.types
 import jsonschema
@@ -13,9 +15,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import ConfigDict, TypeAdapter
 
-from sandplug import ConfigError, SandboxGoneError, create_sandbox
+from sandplug import ConfigError, Output, SandboxGoneError, create_sandbox
 from sandplug.integrations.tools import SandboxTools
-from tests.integrations.support import CALLS, SKILL, assert_fixed
+from tests.integrations.support import CALLS, SKILL, assert_fixed, picture, showing
 
 NAMES = ["bash", "read", "write", "edit", "ls", "glob", "grep", "run_code", "load_skill"]
 chat, responses = openai.types.chat, openai.types.responses
@@ -56,13 +58,28 @@ def tools(local):
 
 
 @pytest.fixture(scope="module")
-def shared_tools():
-    with create_sandbox("local", timeout=10) as sandbox:
-        yield SandboxTools(sandbox, max_characters=1000)
+def shared():
+    with create_sandbox("local", timeout=60) as sandbox:
+        yield sandbox
+
+
+@pytest.fixture(scope="module")
+def shared_tools(shared):
+    return SandboxTools(shared, max_characters=1000)
 
 
 def validate(sdk_type, values):
-    TypeAdapter(list[sdk_type], config=ConfigDict(extra="forbid")).validate_python(values)
+    adapter = TypeAdapter(list[sdk_type], config=ConfigDict(extra="forbid"))
+    # pydantic checks a field of type Iterable only as it is read.
+    exhaust(adapter.validate_python(values))
+
+
+def exhaust(value):
+    if isinstance(value, dict):
+        value = value.values()
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes):
+        for each in value:
+            exhaust(each)
 
 
 @pytest.mark.parametrize("api", APIS)
@@ -191,6 +208,10 @@ def test_long_listings_say_how_to_narrow_them(tools, local):
 def test_a_name_that_is_not_utf8_can_be_sent_to_an_api(tools, local):
     local.execute(r"touch $'a\xff'")
     assert tools.call("ls").text == "/workspace/a\\udcff (0 bytes)"
+    assert tools.call("write", {"path": "a\\udcff", "content": "x"}).error is None
+    for name in ("/workspace/a\\udcff", "a\udcff"):
+        assert tools.call("read", {"path": name}).text == "1\tx"
+    assert len(local.ls()) == 1
 
 
 def test_a_timeout_keeps_the_output_so_far(tools):
@@ -237,3 +258,177 @@ def test_importing_sandplug_or_its_tools_imports_no_framework():
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     frameworks = "agents anthropic deepagents google.adk google.genai inspect_ai mcp openai"
     assert set(loaded).isdisjoint([*frameworks.split(), "pydantic_ai"])
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_images_go_in_each_apis_own_form(tools, local, api):
+    _, answer, make_call = APIS[api]
+    image = picture()
+    local.write("misnamed.jpg", image)
+    calls = [
+        make_call("read", {"path": "misnamed.jpg"}),
+        make_call("run_code", {"code": showing(image)}),
+    ]
+    answers = tools.dispatch_all(api, calls)
+    validate(answer, answers[:2])
+    sent = repr(image) if api == "gemini" else base64.b64encode(image).decode()
+    assert str(answers).count(sent) == str(answers).count("image/png") == 2
+    if api == "openai-chat":
+        validate(chat.ChatCompletionUserMessageParam, [answers.pop()])
+        assert "cannot show you images" in tools.dispatch(api, calls[0])["content"]
+    assert len(answers) == 2
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [
+        ("png", {}),
+        ("jpeg", {"progressive": True}),
+        ("gif", {}),
+        ("webp", {}),
+        ("webp", {"lossless": True}),
+        ("webp", {"exif": b"extended"}),
+    ],
+)
+def test_an_image_that_an_api_would_refuse_is_not_sent(shared, shared_tools, kind, settings):
+    def read(data):
+        shared.write("image", data)
+        return shared_tools.call("read", {"path": "image"})
+
+    whole = picture(kind, (8000, 1), **settings)
+    assert read(whole).images == (Output(f"image/{kind}", whole),)
+    for data, said in [
+        (picture(kind, (1, 8001), **settings), "1x8001"),
+        (whole[:-9], "cut short"),
+        (whole[:22], "cut short"),
+        (whole + bytes(4_000_000), "Scale it down"),
+    ]:
+        result = read(data)
+        assert result.error and said in result.text and not result.images
+
+
+def test_code_shows_its_value_and_says_which_images_are_left_out(shared_tools):
+    code = f"for _ in range(12): display({showing(picture())})\ndisplay('shown'); 6 * 7"
+    result = shared_tools.call("run_code", {"code": code})
+    assert result.text.startswith("'shown'\n42\n") and "not shown: 2" in result.text
+    assert len(result.images) == 10
+
+
+def test_a_stale_module_is_named_with_the_way_to_restart(shared, shared_tools):
+    call = {"code": "import m; m.n"}
+    shared.write("m.py", "n = 1")
+    assert shared_tools.call("run_code", call).text == "1"
+    shared.write("m.py", "n = 22")
+    assert re.fullmatch(r"1\n.*stale: m\. Set restart.*", shared_tools.call("run_code", call).text)
+    assert shared_tools.call("run_code", {**call, "restart": True}).text == "22"
+
+
+@pytest.mark.parametrize(
+    ("codec", "ending", "said"),
+    [
+        ("utf-8", "\r\n", "CRLF"),
+        ("utf-8-sig", "\n", "BOM"),
+        ("utf-16", "\r\n", "utf-16"),
+        ("utf-8", "\n", "styled."),
+    ],
+)
+def test_writing_a_file_again_keeps_what_read_hides(shared, shared_tools, codec, ending, said):
+    shared.write("styled", f"é{ending}b{ending}".encode(codec))
+    assert shared_tools.call("read", {"path": "styled"}).text == "1\té\n2\tb"
+    assert said in shared_tools.call("write", {"path": "styled", "content": "é\nc\n"}).text
+    assert shared.read_bytes("styled") == f"é{ending}c{ending}".encode(codec)
+
+
+def test_write_takes_an_encoding_and_says_when_it_changes_one(shared, shared_tools):
+    call = {"path": "old", "content": "é"}
+    shared_tools.call("write", {**call, "encoding": "cp1252"})
+    assert "klingon" in shared_tools.call("write", {**call, "encoding": "klingon"}).text
+    assert shared.read_bytes("old") == b"\xe9"
+    assert "is now UTF-8" in shared_tools.call("write", call).text
+
+
+@pytest.mark.parametrize(
+    ("content", "old", "said"),
+    [
+        (
+            "a\nwalk 10\xa0km today\n",
+            "10 km",
+            "line 2: the file has '\\xa0' (U+00A0 NO-BREAK SPACE)",
+        ),
+        (
+            "if a:\n\tgo()\n",
+            "if a:\n    go()",
+            "line 2: the file has a tab where you have 4 spaces",
+        ),
+        ("one \ntwo\n", "one\ntwo", "line 1: the file has a space where you have nothing"),
+        ("say(‘hello there’)\n", "say('hello there')", "LEFT SINGLE QUOTATION MARK"),
+        ("x = total + 1\ny = 2\n", "x = total + 2", "the file has '1' where you have '2'"),
+        ("b\nend()\na\nend()\n", "a\nEnd()", "line 4: the file has 'e' where you have 'E'"),
+        ("z" * 100_000 + "10\xa0km", "10 km", "NO-BREAK SPACE"),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_a_failed_edit_names_the_difference(shared, shared_tools, content, old, said):
+    shared.write("near", content)
+    result = shared_tools.call("edit", {"path": "near", "old": old, "new": ""})
+    assert result.error and said in result.text
+    assert result.text.splitlines()[-1] in content == shared.read("near").text
+
+
+def test_a_failed_edit_offers_nothing_unrelated(shared, shared_tools):
+    shared.write("far", "import os\n")
+    assert (
+        "nearest" not in shared_tools.call("edit", {"path": "far", "old": "zebra", "new": ""}).text
+    )
+
+
+@pytest.mark.parametrize(
+    ("redraw", "left"),
+    [
+        (r"\r\033[32m%s%%\033[0m\033[K", "1500%"),
+        (r"\033]0;title\007\033[2K\033[1G%s", "1500"),
+        (r"\b\b\b\b%4s", "1500"),
+        (r"\na %s\nb\033[2A", None),
+    ],
+)
+def test_a_progress_bar_leaves_its_last_state(shared_tools, redraw, left):
+    bar = f"printf '{redraw}' $(seq 1500); echo" + ("" if left else "; echo; echo")
+    text = shared_tools.call("bash", {"command": f"{bar}; echo warning; {bar}"}).text
+    left = left or "\na 1500\nb"
+    assert text == f"{left}\nwarning\n{left}\n[exit code 0]"
+
+
+def test_an_empty_search_hints_at_the_likely_cause(tools, local):
+    local.write("src/a.py", "foo\n")
+    assert "set regex" in tools.call("grep", {"pattern": "foo|bar"}).text
+    assert "a|b" in tools.call("grep", {"pattern": r"foo\|bar", "regex": True}).text
+    assert "use **/*.py" in tools.call("glob", {"pattern": "*.py"}).text
+
+
+def test_ignored_files_are_left_out_and_the_result_says_so(tools, local):
+    local.execute("mkdir .venv; for n in $(seq 50); do echo hit >.venv/$n.py; done; echo hit >z.py")
+    assert tools.call("glob", {"pattern": "**/*.py"}).text.startswith("/workspace/z.py")
+    local.write(".gitignore", ".venv\n")
+    for name, arguments in (("glob", {"pattern": "**/*.py"}), ("grep", {"pattern": "hit"})):
+        found, note = tools.call(name, arguments).text.split("\n")
+        assert found.startswith("/workspace/z.py") and "include_ignored" in note
+        assert ".venv/1.py" in tools.call(name, {**arguments, "include_ignored": True}).text
+
+
+def test_grep_gives_context_or_only_the_files(shared, shared_tools):
+    shared.write("/tmp/g", "a\nhit\nhit\nb\nc\nd\nhit\n")
+    call = {"pattern": "hit", "path": "/tmp/g"}
+    text = shared_tools.call("grep", {**call, "context": 1}).text.replace("/tmp/g", "")
+    assert text.split() == ["-1-a", ":2:hit", ":3:hit", "-4-b", "--", "-6-d", ":7:hit"]
+    assert shared_tools.call("grep", {**call, "output": "files"}).text == "/tmp/g:3"
+
+
+def test_a_tilde_is_the_home_folder(tools, local):
+    tools.call("write", {"path": "~/.gitconfig", "content": "mine"})
+    assert local.execute("cat ~/.gitconfig; ls").output == "mine"
+
+
+def test_the_instructions_tell_the_folder_the_system_and_the_network(shared_tools):
+    text = shared_tools.instructions()
+    assert "directory is /workspace." in text and "you are sandbox" in text
+    assert "python3" in text and "no network access" in text

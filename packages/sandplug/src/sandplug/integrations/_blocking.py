@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar, cast
+
+import anyio
 
 from .. import Sandbox
 
@@ -11,15 +14,16 @@ T = TypeVar("T")
 
 
 class _BlockingView:
-    """A sandbox whose async methods call their blocking twins, and so never suspend."""
+    """A handle whose async methods call their blocking twins, and so never suspend."""
 
-    def __init__(self, sandbox: Sandbox) -> None:
-        self._sandbox = sandbox
+    def __init__(self, handle: object) -> None:
+        self.handle = handle
 
     def __getattr__(self, name: str) -> Any:
-        twin = getattr(self._sandbox, name[1:], None) if name.startswith("a") else None
+        twin_name = name[1:].removesuffix("_")  # The twin of `wait` is `await_`.
+        twin = getattr(self.handle, twin_name, None) if name.startswith("a") else None
         if twin is None:
-            return getattr(self._sandbox, name)
+            return getattr(self.handle, name)
 
         async def call(*args: Any, **kwargs: Any) -> Any:
             return twin(*args, **kwargs)
@@ -36,3 +40,20 @@ def block(operation: Callable[..., Coroutine[Any, Any, T]], sandbox: Sandbox, *a
         return cast(T, finished.value)
     steps.close()
     raise RuntimeError(f"{operation.__name__} awaited something other than its sandbox.")
+
+
+def like(sandbox: Sandbox, handle: T) -> T:
+    """A shell or a process, made to block if the operation's sandbox does."""
+    return cast(T, _BlockingView(handle)) if isinstance(sandbox, _BlockingView) else handle
+
+
+def unwrapped(sandbox: Sandbox) -> object:
+    """The handle itself, which is the same in blocking and in async calls."""
+    return sandbox.handle if isinstance(sandbox, _BlockingView) else sandbox
+
+
+def shielded(sandbox: Sandbox) -> contextlib.AbstractContextManager[object]:
+    """For cleaning up after a cancellation."""
+    if isinstance(sandbox, _BlockingView):
+        return contextlib.nullcontext()
+    return anyio.CancelScope(shield=True)

@@ -15,8 +15,9 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
 from .. import Sandbox, SandboxError, SandboxGoneError
-from .tools._calling import Toolbox, ToolResult
-from .tools._definitions import Tool
+from .tools._calling import Toolbox
+from .tools._dialects import in_base64
+from .tools._tool import Tool, ToolResult
 
 logger = logging.getLogger("sandplug")
 
@@ -64,7 +65,9 @@ class _OnDemand:
             self._sandbox = None
 
 
-async def serve(opener: Callable[[], Awaitable[Sandbox]], toolbox: Toolbox) -> None:
+async def serve(
+    opener: Callable[[], Awaitable[Sandbox]], toolbox: Toolbox, instructions: str
+) -> None:
     """Serve until the input ends or a signal comes, and then close the sandbox."""
     sandbox = _OnDemand(opener, toolbox)
 
@@ -73,13 +76,17 @@ async def serve(opener: Callable[[], Awaitable[Sandbox]], toolbox: Toolbox) -> N
 
     async def call_tool(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
         result = await sandbox.call(params.name, params.arguments)
-        content = types.TextContent(type="text", text=result.text)
-        return types.CallToolResult(content=[content], is_error=result.error is not None)
+        content: list[types.ContentBlock] = [types.TextContent(type="text", text=result.text)]
+        content += [
+            types.ImageContent(type="image", data=in_base64(image), mime_type=image.mime)
+            for image in result.images
+        ]
+        return types.CallToolResult(content=content, is_error=result.error is not None)
 
     server: Server[Any] = Server(
         "sandplug",
         version=metadata.version("sandplug"),
-        instructions="These tools work in one sandbox, whose files last from call to call.",
+        instructions=instructions,
         on_list_tools=list_tools,
         on_call_tool=call_tool,
     )

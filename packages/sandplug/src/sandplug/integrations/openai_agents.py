@@ -2,25 +2,43 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import io
 import logging
 import re
 import shlex
 import uuid
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 from agents.sandbox import errors
 from agents.sandbox.manifest import Manifest
-from agents.sandbox.session import BaseSandboxSession, SandboxSession, SandboxSessionState
+from agents.sandbox.session import (
+    BaseSandboxSession,
+    SandboxSession,
+    SandboxSessionState,
+    pty_types,
+)
 from agents.sandbox.session.sandbox_client import BaseSandboxClient
 from agents.sandbox.session.tar_workspace import shell_tar_exclude_args
 from agents.sandbox.snapshot import SnapshotBase, SnapshotSpec, resolve_snapshot
 from agents.sandbox.types import ExecResult, User
 from agents.sandbox.util import tar_utils
 
-from .. import CommandError, RunResult, Sandbox, SandboxError, SandboxGoneError, aopen_sandbox
+from .. import (
+    CommandError,
+    RunResult,
+    Sandbox,
+    SandboxError,
+    SandboxGoneError,
+    UnsupportedError,
+    aopen_sandbox,
+)
 from ._attaching import attach_options
+from ._jobs import PLAIN_TERMINAL, ClosedInputError, Jobs, Progress, UnknownJobError
+from ._users import write_as
 
 __all__ = ["SandplugSandboxClient"]
 
@@ -48,6 +66,7 @@ class _Session(BaseSandboxSession):
     def __init__(self, sandbox: Sandbox, state: _State, *, preserved: bool) -> None:
         self.sandbox, self.state = sandbox, state
         self._started = self._has_root = False
+        self._jobs = Jobs()
         self._set_start_state_preserved(preserved)
 
     async def _prepare_backend_workspace(self) -> None:
@@ -74,25 +93,87 @@ class _Session(BaseSandboxSession):
     async def _exec_internal(
         self, *command: str | Path, timeout: float | None = None
     ) -> ExecResult:
-        manifest = self.state.manifest
-        try:
-            result = await self.sandbox.arun(
-                command,
-                # A resumed session is asked whether its root exists before that is made.
-                cwd=manifest.root if self._has_root or self.state.workspace_root_ready else None,
-                env=await manifest.environment.resolve(),
-                timeout=timeout or 0,
-            )
-        except SandboxError as error:
-            raise errors.ExecTransportError(
-                command=command,
-                cause=error,
-                message=str(error),
-                retryable=getattr(error, "retryable", False),
-            ) from error
+        argv, user = _without_sudo(command)
+        with _transport_errors(command):
+            env = await self.state.manifest.environment.resolve()
+            try:
+                result = await self.sandbox.arun(
+                    argv, cwd=self._cwd(), env=env, user=user, timeout=timeout or 0
+                )
+            except UnsupportedError as error:
+                if not user:
+                    raise
+                # The SDK expects what sudo would do for a user that it refuses.
+                return ExecResult(stdout=b"", stderr=f"{error}\n".encode(), exit_code=1)
         if result.timed_out:
             raise errors.ExecTimeoutError(command=command, timeout_s=timeout)
         return ExecResult(stdout=result.stdout, stderr=result.stderr, exit_code=result.exit_code)
+
+    def _cwd(self) -> str | None:
+        """A resumed session is asked whether its root exists before that is made."""
+        is_there = self._has_root or self.state.workspace_root_ready
+        return self.state.manifest.root if is_there else None
+
+    def supports_pty(self) -> bool:
+        return True
+
+    async def pty_exec_start(
+        self,
+        *command: str | Path,
+        timeout: float | None = None,
+        shell: bool | list[str] = True,
+        user: str | User | None = None,
+        tty: bool = False,
+        yield_time_s: float | None = None,
+        max_output_tokens: int | None = None,
+    ) -> pty_types.PtyExecUpdate:
+        """`timeout` has no effect, as in the SDK's own sessions."""
+        argv, name = _without_sudo(self._prepare_exec_command(*command, shell=shell, user=user))
+        env = await self.state.manifest.environment.resolve()
+        spawn = functools.partial(
+            self.sandbox.aspawn,
+            argv,
+            cwd=self._cwd(),
+            env=PLAIN_TERMINAL | env if tty else env,
+            user=name,
+            pty=tty,
+        )
+        wanted = 10_000 if yield_time_s is None else int(yield_time_s * 1000)
+        seconds = pty_types.clamp_pty_yield_time_ms(wanted) / 1000
+        with _transport_errors(command):
+            progress = await self._jobs.start(
+                self.sandbox, spawn, seconds, tty=tty, takes_input=tty
+            )
+        return _update(progress, max_output_tokens)
+
+    async def pty_write_stdin(
+        self,
+        *,
+        session_id: int,
+        chars: str,
+        yield_time_s: float | None = None,
+        max_output_tokens: int | None = None,
+    ) -> pty_types.PtyExecUpdate:
+        milliseconds = pty_types.resolve_pty_write_yield_time_ms(
+            yield_time_ms=int((yield_time_s or 0) * 1000), input_empty=not chars
+        )
+        with _transport_errors(["write_stdin"]):
+            try:
+                if chars:
+                    await self._jobs.write(self.sandbox, session_id, chars)
+                progress = await self._jobs.collect(self.sandbox, session_id, milliseconds / 1000)
+            except UnknownJobError:
+                raise errors.PtySessionNotFoundError(session_id=session_id) from None
+            except (ClosedInputError, BrokenPipeError):
+                # The SDK knows this case by these words.
+                raise RuntimeError("stdin is not available for this process") from None
+        return _update(progress, max_output_tokens)
+
+    async def pty_terminate_all(self) -> None:
+        try:
+            await self._jobs.stop_all(self.sandbox)
+        except SandboxError as error:  # The snapshot and the shutdown that follow matter more.
+            logger.warning("A command in sandbox %s may still run: %s", self.sandbox.id, error)
 
     async def read(self, path: Path, *, user: str | User | None = None) -> io.IOBase:
         if user is None:
@@ -113,7 +194,11 @@ class _Session(BaseSandboxSession):
         else:
             target = await self._check_write_with_exec(path, user=user)
         try:
-            await self.sandbox.awrite(target, content)
+            if user is None:
+                await self.sandbox.awrite(target, content)
+            else:
+                name = user if isinstance(user, str) else user.name
+                await write_as(self.sandbox, target.as_posix(), content, name)
         except (OSError, SandboxError) as error:
             raise errors.WorkspaceArchiveWriteError(path=path, cause=error) from error
 
@@ -212,6 +297,37 @@ class SandplugSandboxClient(BaseSandboxClient[None]):
         if state.in_workdir:
             state.manifest = state.manifest.model_copy(update={"root": sandbox.workdir})
         return self._wrap_session(_Session(sandbox, state, preserved=False))
+
+
+def _without_sudo(command: Sequence[str | Path]) -> tuple[Sequence[str | Path], str | None]:
+    """The SDK spells a user as `sudo -u NAME --`, and few images have sudo."""
+    match command:
+        case ["sudo", "-u", str(user), "--", *argv]:
+            return argv, user
+    return command, None
+
+
+@contextlib.contextmanager
+def _transport_errors(command: Sequence[str | Path]) -> Iterator[None]:
+    try:
+        yield
+    except SandboxError as error:
+        raise errors.ExecTransportError(
+            command=command,
+            cause=error,
+            message=str(error),
+            retryable=getattr(error, "retryable", False),
+        ) from error
+
+
+def _update(progress: Progress, max_tokens: int | None) -> pty_types.PtyExecUpdate:
+    text, token_count = pty_types.truncate_text_by_tokens(progress.output, max_tokens)
+    return pty_types.PtyExecUpdate(
+        process_id=progress.number if progress.exit_code is None else None,
+        output=text.encode(),
+        exit_code=progress.exit_code,
+        original_token_count=token_count,
+    )
 
 
 def _only_saw_changes(packed: RunResult) -> bool:

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import contextlib
-import time
-from collections.abc import AsyncIterator, Iterator
+import inspect
+from collections.abc import AsyncIterator
 from typing import Any
 
-import anyio
 from google.adk.sessions import Session
 
-from ... import Sandbox, SandboxBusyError, Sessions
+from ... import Sandbox, Sessions, create_sandbox
+from ..._config.spec import parse, resolve
+from ..._sandbox import SandboxContext
+from ..tools import _instructions
 
 REPLACED = "[The earlier sandbox has ended, with its files and variables. This ran in a new one.]"
 _PATIENCE_SECONDS = 3700  # Longer than the longest call that a model can ask for.
-_PAUSE_SECONDS = 0.05
+_OF_SESSIONS = inspect.signature(Sessions).parameters.keys()
 
 Key = tuple[str, ...]
 
@@ -26,7 +28,8 @@ def key_of(session: Session) -> Key:
 class Binding:
     """Holds only settings, so that an agent can be pickled for deployment.
 
-    A lease lasts for one call. ADK makes calls in parallel, and these take turns.
+    A lease lasts for one call. ADK makes calls in parallel, and these take turns. A uri in
+    place of a spec gives every session that one sandbox, which is not ours to end.
 
     ADK saves only the state that a tool call changes. Any other caller must pass a copy: a tool
     call that found the sandbox on record already would change nothing, so it would never be saved.
@@ -35,21 +38,22 @@ class Binding:
     def __init__(self, spec: str | None, options: dict[str, Any]) -> None:
         self._spec = spec
         self._options = {"namespace": "adk", "on_gone": "replace", **options}
-        self._sessions({})  # Refuses a bad spec now.
+        self._uri = spec if spec and parse(spec)[1] else None
+        if self._uri:
+            self._options = options
+            resolve(spec, options)  # Each of these refuses a bad spec now.
+        else:
+            self._sessions({})
 
-    @contextlib.contextmanager
-    def lease(self, key: Key, state: Any) -> Iterator[Sandbox]:
-        sessions, give_up = self._sessions(state), time.monotonic() + _PATIENCE_SECONDS
-        with contextlib.ExitStack() as stack:
-            while True:
-                try:
-                    sandbox = stack.enter_context(sessions.lease(*key))
-                    break
-                except SandboxBusyError:
-                    if time.monotonic() > give_up:
-                        raise
-                time.sleep(_PAUSE_SECONDS)
-            yield sandbox
+    def instructions(self) -> str:
+        """What can be said of a session's sandbox before it exists."""
+        options = {name: value for name, value in self._options.items() if name not in _OF_SESSIONS}
+        return _instructions.of_spec(self._spec, options)
+
+    def lease(self, key: Key, state: Any) -> SandboxContext:
+        if self._uri:
+            return create_sandbox(self._uri, **self._options)
+        return self._sessions(state).lease(*key, wait=_PATIENCE_SECONDS)
 
     @contextlib.asynccontextmanager
     async def alease(
@@ -60,20 +64,12 @@ class Binding:
         Unless the caller can tell the model of that, the next lease reports it again.
         """
         record = _Record(state, can_tell)
-        sessions, give_up = self._sessions(record), time.monotonic() + _PATIENCE_SECONDS
-        async with contextlib.AsyncExitStack() as stack:
-            while True:
-                try:
-                    sandbox = await stack.enter_async_context(sessions.lease(*key))
-                    break
-                except SandboxBusyError:
-                    if time.monotonic() > give_up:
-                        raise
-                await anyio.sleep(_PAUSE_SECONDS)
+        async with self.lease(key, record) as sandbox:
             yield sandbox, record.replaced
 
     async def end(self, key: Key, state: Any) -> None:
-        await self._sessions(state).aend(*key)
+        if not self._uri:
+            await self._sessions(state).aend(*key)
 
     def _sessions(self, store: Any) -> Sessions:
         return Sessions(self._spec, store=store, **self._options)

@@ -8,10 +8,11 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 from typing import Any
 
+from google.adk import environment
 from google.adk.agents.context import Context
-from google.adk.environment import BaseEnvironment, EnvironmentScope, ExecutionResult
+from google.adk.environment import BaseEnvironment, ExecutionResult
 
-from ... import Sandbox
+from ... import ConfigError, Sandbox
 from ._binding import REPLACED, Binding, Key, key_of
 
 
@@ -26,13 +27,18 @@ class SandplugEnvironment(BaseEnvironment):
     """
 
     def __init__(self, spec: str | None = None, **options: Any) -> None:
+        if not hasattr(environment, "EnvironmentScope"):
+            raise ConfigError(
+                "SandplugEnvironment needs google-adk 2.17: an older one does not say whose call "
+                "it makes, so all users would share one sandbox. Use SandplugToolset."
+            )
         self._binding = Binding(spec, options)
         self._own_key: Key | None = None
         self._own_state: dict[str, str] = {}
 
     @property
-    def scope(self) -> EnvironmentScope:
-        return EnvironmentScope.SESSION
+    def scope(self) -> environment.EnvironmentScope:
+        return environment.EnvironmentScope.SESSION
 
     async def execute(
         self, command: str, *, timeout: float | None = None, ctx: Context | None = None
@@ -42,7 +48,7 @@ class SandplugEnvironment(BaseEnvironment):
         return ExecutionResult(
             exit_code=result.exit_code,
             stdout=result.stdout.decode(errors="replace"),
-            stderr=f"{REPLACED}\n" * replaced + result.stderr.decode(errors="replace"),
+            stderr=(f"{REPLACED}\n" if replaced else "") + result.stderr.decode(errors="replace"),
             timed_out=result.timed_out,
         )
 

@@ -14,9 +14,10 @@ from google.adk.tools.tool_context import ToolContext
 from google.genai import types
 
 from ... import SandboxError
-from ..tools._calling import MAX_CHARACTERS, Toolbox, ToolResult
-from ..tools._definitions import Tool
+from ..tools._calling import MAX_CHARACTERS, Toolbox
+from ..tools._catalogue import Preset
 from ..tools._dialects import gemini_response
+from ..tools._tool import Tool, ToolResult
 from ._binding import REPLACED, Binding, key_of
 
 
@@ -27,9 +28,10 @@ class SandplugToolset(BaseToolset):
 
     Args:
         spec: A config string, as for `Sessions`.
-        names: As for `SandboxTools`, like `max_characters`.
+        names: As for `SandboxTools`, like `preset`, `shell`, `jobs` and `max_characters`. A job
+            is known only to the process that started it.
         skills: Directories in the sandbox. Their skills are listed in the model's instructions,
-            so the sandbox starts before the first request.
+            so the sandbox starts before the first request. `[]` lists its default skills.
         **options: As for `Sessions`.
     """
 
@@ -38,7 +40,10 @@ class SandplugToolset(BaseToolset):
         spec: str | None = None,
         *,
         names: Iterable[str] | None = None,
-        skills: Sequence[str] = (),
+        preset: Preset | None = None,
+        shell: str | None = None,
+        jobs: bool = False,
+        skills: Sequence[str] | None = None,
         max_characters: int = MAX_CHARACTERS,
         tool_filter: ToolPredicate | list[str] | None = None,
         tool_name_prefix: str | None = None,
@@ -46,8 +51,12 @@ class SandplugToolset(BaseToolset):
     ) -> None:
         super().__init__(tool_filter=tool_filter, tool_name_prefix=tool_name_prefix)
         self._binding = Binding(spec, options)
-        self._toolbox = Toolbox(names, skills, max_characters)
-        self._lists_skills = bool(skills) and "load_skill" in self._toolbox.tools
+        self._toolbox = Toolbox(
+            names, skills or (), max_characters, preset=preset, shell=shell, jobs=jobs
+        )
+        self._instructions = self._binding.instructions()
+        # The empty tuple was version 0.1's default.
+        self._lists_skills = skills not in (None, ()) and "load_skill" in self._toolbox.tools
 
     async def get_tools(self, readonly_context: ReadonlyContext | None = None) -> list[BaseTool]:
         tools = (_Tool(self, definition) for definition in self._toolbox.tools.values())
@@ -56,6 +65,7 @@ class SandplugToolset(BaseToolset):
     async def process_llm_request(
         self, *, tool_context: ToolContext, llm_request: LlmRequest
     ) -> None:
+        llm_request.append_instructions([self._instructions])
         if not self._lists_skills:
             return
         # ADK drops `temp:` entries after each turn, so the sandbox is asked once a turn.
@@ -81,7 +91,8 @@ class SandplugToolset(BaseToolset):
                 result = await self._toolbox.run(sandbox, call)
         except SandboxError as error:
             return self._toolbox.failure(error)
-        return self._toolbox.result(f"{REPLACED}\n" * replaced + result.text, result.error)
+        text = f"{REPLACED}\n{result.text}" if replaced else result.text
+        return self._toolbox.result(text, result.error, result.images)
 
 
 class _Tool(BaseTool):
@@ -98,4 +109,11 @@ class _Tool(BaseTool):
 
     async def run_async(self, *, args: dict[str, Any], tool_context: ToolContext) -> Any:
         name, session, state = self._definition.tool_name, tool_context.session, tool_context.state
-        return gemini_response(await self._toolset._call(name, args, session, state))
+        result = await self._toolset._call(name, args, session, state)
+        response = gemini_response(result)
+        if result.images:  # ADK moves these into the response's parts.
+            response["images"] = [
+                types.Part.from_bytes(data=image.data, mime_type=image.mime)
+                for image in result.images
+            ]
+        return response

@@ -55,3 +55,8 @@ def listed(lines: list[str], room: int, warning: str | None, advice: str) -> str
 def encodable(text: str) -> str:
     """File names that are not UTF-8 hold surrogates, which no API accepts."""
     return text.encode(errors="backslashreplace").decode()
+
+
+def joined(*parts: str) -> str:
+    """Each part that is not empty, from a new line."""
+    return "\n".join(part.removesuffix("\n") for part in parts if part)

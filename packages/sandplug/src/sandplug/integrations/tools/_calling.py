@@ -1,27 +1,41 @@
-"""From a model's call to its result. Whatever the model sends, the outcome is text."""
+"""From a model's call to its result. Whatever the model sends, it gets an answer."""
 
 from __future__ import annotations
 
 import json
+import threading
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 
 from pydantic import ValidationError
 
-from ... import BinaryFileError, ConfigError, Sandbox, SandboxError, SandboxGoneError
-from ._bounds import NOTES, encodable, excerpt
-from ._definitions import Settings, Tool, select
+from ... import BinaryFileError, ConfigError, Output, Sandbox, SandboxError, SandboxGoneError
+from ..._telemetry import observe
+from . import _instructions
+from ._bounds import NOTES, encodable, excerpt, joined
+from ._catalogue import Preset, select
+from ._tool import Context, Memory, Tool, ToolResult
 
 MAX_CHARACTERS = 30_000
 _LEAST_CHARACTERS = 1000
+_MAX_SANDBOXES = 1000
 
 
-@dataclass(frozen=True)
-class ToolResult:
-    """`text` is for the model. `error` is why the call failed; a non-zero exit is no failure."""
+class _Memories:
+    """Those of the sandboxes that were used last. A pickled agent starts without any."""
 
-    text: str
-    error: Exception | None = None
+    def __init__(self) -> None:
+        self._by_id: dict[str, Memory] = {}
+        self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[type[_Memories], tuple[()]]:
+        return _Memories, ()
+
+    def of(self, sandbox: Sandbox) -> Memory:
+        with self._lock:
+            memory = self._by_id[sandbox.id] = self._by_id.pop(sandbox.id, None) or Memory()
+            if len(self._by_id) > _MAX_SANDBOXES:
+                del self._by_id[next(iter(self._by_id))]
+            return memory
 
 
 class Toolbox:
@@ -32,12 +46,20 @@ class Toolbox:
         names: Iterable[str] | None = None,
         skills: Sequence[str] = (),
         max_characters: int = MAX_CHARACTERS,
+        *,
+        preset: Preset | None = None,
+        shell: str | None = None,
+        jobs: bool = False,
     ) -> None:
         if not isinstance(max_characters, int) or max_characters < _LEAST_CHARACTERS:
             raise ConfigError(f"max_characters must be a whole number from {_LEAST_CHARACTERS}.")
-        self.tools = select(names)
+        if not isinstance(shell, str | None):
+            raise ConfigError("shell is the name of a lasting shell, such as 'default'.")
+        self._shell = "default" if shell is None and preset == "claude" else shell
+        self.tools = select(names, preset, lasting=self._shell is not None, jobs=jobs)
         self._limit = max_characters
-        self._settings = Settings(max_characters - NOTES, skills)
+        self._skills = skills
+        self._memories = _Memories()
 
     def parse(self, name: object, arguments: object) -> Tool | ToolResult:
         """The checked call, or a result that says what is wrong with it."""
@@ -49,16 +71,33 @@ class Toolbox:
     async def run(self, sandbox: Sandbox, call: Tool | ToolResult) -> ToolResult:
         if isinstance(call, ToolResult):
             return call
+        with observe(f"tool.{call.tool_name}", sandbox._subject) as seen:
+            result = await self._run(sandbox, call)
+            if result.error:
+                seen.fail(type(result.error).__name__)
+            return result
+
+    async def _run(self, sandbox: Sandbox, call: Tool) -> ToolResult:
+        memory = self._memories.of(sandbox)
         try:
-            return self.result(await call.run(sandbox, self._settings))
+            answer = await call.run(
+                sandbox, Context(self._limit - NOTES, self._skills, self._shell, memory)
+            )
         except (SandboxError, OSError) as error:
             return self.failure(error)
+        text, images = (answer, ()) if isinstance(answer, str) else (answer.text, answer.images)
+        if call.runs_programs and (note := await _instructions.refusals(sandbox, memory, text)):
+            text = joined(text, note)
+        return self.result(text, images=images)
 
     def failure(self, error: Exception, advice: str = "") -> ToolResult:
-        return self.result(f"Error: {_explain(error)} {advice}".rstrip(), error)
+        parts = ["Error:", _explain(error), *getattr(error, "__notes__", ()), advice]
+        return self.result(" ".join(parts).rstrip(), error)
 
-    def result(self, text: str, error: Exception | None = None) -> ToolResult:
-        return ToolResult(excerpt(encodable(text), self._limit), error)
+    def result(
+        self, text: str, error: Exception | None = None, images: tuple[Output, ...] = ()
+    ) -> ToolResult:
+        return ToolResult(excerpt(encodable(text), self._limit), error, images)
 
     def _parse(self, name: object, arguments: object) -> Tool:
         tool = self.tools.get(name) if isinstance(name, str) else None
@@ -68,6 +107,8 @@ class Toolbox:
         usage = f"{name} takes: " + ", ".join(
             key if fields[key].is_required() else f"{key} (optional)" for key in fields
         )
+        if isinstance(arguments, str) and tool.grammar and not arguments.lstrip().startswith("{"):
+            arguments = {"input": arguments}
         if isinstance(arguments, str):
             try:
                 arguments = json.loads(arguments.strip() or "{}")
@@ -76,7 +117,11 @@ class Toolbox:
         if not isinstance(arguments, Mapping | None):
             raise ConfigError(f"The arguments must be a JSON object. {usage}.")
         # Models send null for an argument that they mean to leave out.
-        given = {key: value for key, value in (arguments or {}).items() if value is not None}
+        given = {
+            key: value
+            for key, value in (arguments or {}).items()
+            if value is not None and key not in tool.tolerated
+        }
         try:
             return tool.model_validate(given)
         except ValidationError as error:
