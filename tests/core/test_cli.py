@@ -1,4 +1,6 @@
+import hashlib
 import json
+import random
 import signal
 import subprocess
 import sys
@@ -92,3 +94,22 @@ def test_importing_loads_no_vendor_or_framework():
     heavy = {"modal", "daytona", "httpx", "deepagents", "mcp", "pytest", "opentelemetry", "trio"}
     assert not loaded & heavy
     assert not any(name.startswith("sandplug_") for name in loaded)
+
+
+def test_piped_input_is_passed_on_unless_it_is_declined():
+    assert cli("run", "--", "tr a b", input="a\n").stdout == "b\n"
+    assert cli("run", "-n", "--", "wc -c", input="a\n").stdout == "0\n"
+
+
+def test_long_input_arrives_whole():
+    data = random.Random(0).randbytes(10 * 2**20)
+    done = subprocess.run([*SANDPLUG, "run", "md5sum"], input=data, capture_output=True)
+    assert done.stdout.split()[0].decode() == hashlib.md5(data).hexdigest()
+
+
+def test_input_streams_and_a_pipe_that_stays_open_holds_nothing_up():
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+    with subprocess.Popen([*SANDPLUG, "run", "echo ask; head -1; exit 3"], **pipes) as child:
+        assert child.stdout.readline() == b"ask\n"
+        child.stdin.write(b"answer\n")
+        assert (child.wait(60), child.stdout.read()) == (3, b"answer\n")

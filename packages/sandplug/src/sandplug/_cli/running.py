@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-import os
+import functools
 import re
 import shlex
 import sys
@@ -13,25 +13,33 @@ import click
 from .. import create_sandbox
 from .._config.plugins import provider_names
 from .._ops import arguments
+from ..integrations._blocking import block
+from . import piping
+from .refusals import reporting_refusals
 from .shared import json_option, print_json, setup_option, spec_option
+from .uploads import Copy, copy_option, upload_all
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @spec_option
-@click.option(
-    "--copy", "copies", multiple=True, metavar="LOCAL[:REMOTE]", help="Upload this first."
-)
+@copy_option
 @setup_option
 @click.option("--timeout", metavar="T", help="Such as 90 or 30m; 0 for none. [default: 10m]")
-@click.option("-i", "--stdin", "feed", is_flag=True, help="Read standard input and pass it on.")
+@click.option(
+    "-i/-n",
+    "--stdin/--no-stdin",
+    "feed",
+    default=None,
+    help="Pass standard input on, or leave it unread. [default: if it is a pipe or a file]",
+)
 @json_option
 @click.argument("command", nargs=-1, required=True)
 def run(
     spec: str | None,
-    copies: tuple[str, ...],
+    copies: list[Copy],
     setup: str | None,
     timeout: str | None,
-    feed: bool,
+    feed: bool | None,
     as_json: bool,
     command: tuple[str, ...],
 ) -> int:
@@ -42,20 +50,15 @@ def run(
     """
     _refuse_spec_as_program(command)
     seconds = None if timeout is None else arguments.seconds(timeout)
-    uploads = [_split_copy(copy) for copy in copies]
     line = command[0] if len(command) == 1 else shlex.join(command)
-    stdin = sys.stdin.buffer.read() if feed else None
+    stdin = piping.Input() if (piping.is_piped() if feed is None else feed) else None
     with create_sandbox(spec, setup_script_path=setup) as sandbox:
-        for local, remote in uploads:
-            try:
-                sandbox.upload(local, remote)
-            except IsADirectoryError:
-                if os.path.isdir(local):
-                    raise
-                sandbox.upload(local, f"{remote}/{os.path.basename(local)}")
-        result = sandbox.execute(
-            line, timeout=seconds, stdin=stdin, on_output=None if as_json else _show
+        block(upload_all, sandbox, copies)
+        execute = functools.partial(
+            sandbox.execute, timeout=seconds, on_output=None if as_json else _show
         )
+        with reporting_refusals(sandbox, spec):
+            result = stdin.feed(sandbox, line, execute) if stdin else execute(line)
     if as_json:
         print_json(dataclasses.asdict(result))
     elif result.timed_out:
@@ -72,14 +75,3 @@ def _refuse_spec_as_program(command: tuple[str, ...]) -> None:
 def _show(text: str) -> None:
     sys.stdout.buffer.write(text.encode())
     sys.stdout.buffer.flush()
-
-
-def _split_copy(copy: str) -> tuple[str, str]:
-    drive, rest = os.path.splitdrive(copy)
-    local, _, remote = (rest, "", "") if os.path.exists(copy) else rest.partition(":")
-    local = os.path.expanduser(drive + local)
-    os.stat(local)  # Fails before a sandbox is made.
-    name = "." if os.path.samefile(local, ".") else os.path.basename(os.path.abspath(local))
-    if not remote or (remote.endswith("/") and not os.path.isdir(local)):
-        remote += name
-    return os.path.realpath(local), arguments.path(remote)
