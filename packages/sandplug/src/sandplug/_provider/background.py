@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import AsyncIterator, Awaitable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .forking import PerProcess
@@ -48,11 +49,27 @@ class Background:
         finally:
             future.cancel()  # After Ctrl-C it would go on.
 
-    def acall(self, coroutine: Coroutine[Any, Any, T]) -> Awaitable[T]:
-        """As `call`, for a caller on another asyncio loop."""
+    async def acall(
+        self,
+        coroutine: Coroutine[Any, Any, T],
+        *,
+        explain: Callable[[], AbstractContextManager[None]] = nullcontext,
+    ) -> T:
+        """As `call`, for a caller on another asyncio loop.
+
+        An error is raised through `explain()`, in a thread, so that may be `explaining` and block.
+        """
         import asyncio
 
-        return asyncio.wrap_future(self._submit(coroutine))
+        def raise_explained(error: Exception) -> None:
+            with explain():
+                raise error
+
+        try:
+            return await asyncio.wrap_future(self._submit(coroutine))
+        except Exception as error:
+            await asyncio.to_thread(raise_explained, error)
+            raise
 
     def iterate(self, items: AsyncIterator[T]) -> Iterator[T]:
         """Take each item with `call`."""
