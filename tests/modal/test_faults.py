@@ -11,7 +11,7 @@ from tests.support.cloud_faults import CloudFaults, failures
 class TestModalFaults(CloudFaults):
     spec = "modal"
     create_route = "^SandboxCreateV2$"
-    command_route = "^TaskExecStart$"
+    command_route = "^TaskExec(Start|StdinWrite)$"  # The second is for a resident shell.
     list_route = "^SandboxListPage$"
     destroy_route = "^SandboxTerminate"
     credentials = "MODAL_TOKEN_SECRET"

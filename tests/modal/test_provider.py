@@ -55,6 +55,11 @@ def test_a_gpu_sandbox_works_on_the_older_backend(emulator):
     ("query", "error", "words"),
     [
         ("ttl=25h", ConfigError, "24h"),
+        ("ttl=9s", ConfigError, "10s"),
+        ("gpu=T4&hidden_env.A=a.example.com", ConfigError, "GPU"),
+        ("hidden_env.A=a.example.com&hidden_env.B=a.example.com", ConfigError, "hidden_headers.B"),
+        ("hidden_env.A=a.example.com&hidden_headers.A=x-key", ConfigError, "must look like"),
+        ("hidden_headers.A=x-key:{}", ConfigError, "needs hidden_env.A"),
         ("ports=80&network=off", ConfigError, "network is off"),
         ("token_id=ak-1", ConfigError, "go together"),
         ("environment=nowhere", ConfigError, "nowhere"),

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 from typing import TYPE_CHECKING
 
-from sandplug import AuthError, ProviderError, SandboxError, SandboxGoneError
+from sandplug import AuthError, ProviderError, QuotaExceededError, SandboxError, SandboxGoneError
 from sandplug.provider import first_secret, translating
 
 from ._options import ModalOptions
@@ -28,13 +29,15 @@ _MEANINGS = {
     "AlreadyExistsError": "transient",  # A resent create met its first copy, by name.
     "ConnectionError": "transient",
     "InternalError": "transient",
-    "ResourceExhaustedError": "transient",
+    "ResourceExhaustedError": "exhausted",
     "RetryTimeoutError": "transient",
     "ServiceError": "transient",
     "StreamTerminatedError": "transient",
     "TimeoutError": "transient",
     "Error": "refused",
 }
+# Throttling has the same status as a quota, so only the words tell them apart.
+_QUOTA = re.compile(r"spend(ing)? limit|quota|concurren", re.I)
 
 
 def _translate(error: Exception) -> SandboxError | None:
@@ -45,7 +48,9 @@ def _translate(error: Exception) -> SandboxError | None:
         return AuthError(f"{message} Set {CREDENTIALS}.")
     if meaning == "gone":
         return SandboxGoneError(message)
-    return ProviderError(message, retryable=meaning == "transient") if meaning else None
+    if meaning == "exhausted" and _QUOTA.search(message):
+        return QuotaExceededError(message)
+    return ProviderError(message, retryable=meaning != "refused") if meaning else None
 
 
 translated = functools.partial(translating, _translate)

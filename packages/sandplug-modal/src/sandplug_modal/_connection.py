@@ -5,23 +5,68 @@ from __future__ import annotations
 import contextlib
 import math
 import time
-from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
-from sandplug import Endpoint, ProviderError, SandboxGoneError
-from sandplug.provider import Connection, Limits, PerProcess, Reply, Request, read_up_to, wait_until
+from sandplug import Endpoint, SandboxError, SandboxGoneError, UnsupportedError
+from sandplug.provider import (
+    Background,
+    Connection,
+    Limits,
+    PerProcess,
+    PumpedStream,
+    Reply,
+    Request,
+    Stream,
+    StreamLease,
+    SupportsAsyncio,
+    SupportsEndpoint,
+    SupportsRecordedOptions,
+    SupportsSnapshot,
+    SupportsSnapshotLabels,
+    SupportsStreams,
+    SupportsTransfer,
+    explaining,
+    retrying,
+)
 
+from . import _records
 from ._client import translated
 from ._snapshots import Snapshots
 
 if TYPE_CHECKING:
     import modal
+    from modal.container_process import ContainerProcess
     from modal.io_streams import StreamWriter
 
+RECORD_TAG = "sandplug-record-"
+_MESSAGE_BYTES = 2**20  # The SDK sends all that it holds as one message.
+_GONE_REASONS = {
+    **dict.fromkeys(("timeout", "idle_timeout"), "expired"),
+    **dict.fromkeys(("user_terminated", "app_stopped"), "removed"),
+    **dict.fromkeys(("preempted", "memory_contention", "spend_limit"), "evicted"),
+    **dict.fromkeys(("memory_limit", "memory_thrashing"), "out-of-memory"),
+    "unknown": None,
+}
 
-class ModalConnection(Connection):
-    # The SDK allows 65,536 characters for all arguments, and sends stdin as one message.
-    limits = Limits(command_bytes=65_500, reply_bytes=16 * 2**20, stdin_bytes=2**20, exact=True)
+
+class ModalConnection(
+    Connection,
+    SupportsAsyncio,
+    SupportsEndpoint,
+    SupportsRecordedOptions,
+    SupportsSnapshot,
+    SupportsSnapshotLabels,
+    SupportsStreams,
+    SupportsTransfer,
+):
+    limits = Limits(
+        command_bytes=65_500,  # The SDK allows 65,536 characters for all arguments.
+        reply_bytes=16 * 2**20,
+        stdin_bytes=_MESSAGE_BYTES,
+        exact=True,
+        fast_streams=True,  # `run` takes two round trips: one to start, and one to read.
+    )
 
     def __init__(
         self, sandbox: modal.Sandbox, client: PerProcess[modal.Client], environment: str | None
@@ -29,6 +74,7 @@ class ModalConnection(Connection):
         self.id = sandbox.object_id
         self._client = client
         self._environment = environment
+        self._record: Mapping[str, Any] | None = None
         self._sandbox = PerProcess(lambda: type(sandbox).from_id(self.id, client.get()))
         self._sandbox.put(sandbox)
 
@@ -37,23 +83,35 @@ class ModalConnection(Connection):
         return self._sandbox.get()
 
     def run(self, request: Request) -> Reply:
-        from modal.stream_type import StreamType
-
-        seconds = math.ceil(request.timeout)
-        deadline = time.monotonic() + seconds
         with self._calling():
-            process = self.native.exec(
-                *request.argv, stderr=StreamType.DEVNULL, text=False, timeout=seconds
-            )
-            if request.stdin:
-                process.stdin.write(request.stdin)
-                process.stdin.write_eof()
-                # This copy of the request holds the claim, so a new one could not take its place.
-                wait_until(lambda: _drain(process.stdin), seconds=seconds, what="stdin")
-            output = read_up_to(process.stdout, self.limits.reply_bytes + 1)
-        if time.monotonic() >= deadline:  # The SDK then ends the output as if it were whole.
-            raise TimeoutError(f"no answer within {seconds} s")
-        return Reply(output)
+            return Background().call(self._exchange(self.native, request))
+
+    async def arun(self, request: Request) -> Reply:
+        return await Background().acall(self._exchange(self.native, request), explain=self._calling)
+
+    def open_stream(self, argv: Sequence[str], *, pty: tuple[int, int] | None = None) -> Stream:
+        if pty:
+            raise UnsupportedError("Modal's terminals can be neither sized nor hung up.")
+        calls, lease = Background(), StreamLease(self)
+        with self._calling():
+            process = calls.call(_start(self.native, lease.wrap(argv), seconds=None))
+
+        def output() -> Iterator[bytes]:
+            with self._calling():
+                yield from calls.iterate(aiter(process.stdout))
+
+        def send(data: bytes) -> None:
+            with self._calling():
+                for start in range(0, len(data), _MESSAGE_BYTES):
+                    process.stdin.write(data[start : start + _MESSAGE_BYTES])
+                    calls.call(process.stdin.drain.aio())
+
+        def end() -> None:
+            calls.cancel()
+            process.stdin.write_eof()
+            _drain(process.stdin)
+
+        return PumpedStream(output(), send, end, lease=lease)
 
     def put_file(self, path: str, data: bytes) -> None:
         with self._calling():
@@ -64,8 +122,11 @@ class ModalConnection(Connection):
             return self.native.filesystem.read_bytes(path)[:limit]
 
     def snapshot(self) -> str:
+        return self.labelled_snapshot({})
+
+    def labelled_snapshot(self, labels: Mapping[str, str]) -> str:
         with self._calling():
-            return Snapshots(self._client.get(), self._environment).save(self.native)
+            return Snapshots(self._client.get(), self._environment).save(self.native, labels)
 
     def endpoint(self, port: int) -> Endpoint:
         """A tunnel would be open to anyone, and would have to be declared at creation."""
@@ -73,9 +134,26 @@ class ModalConnection(Connection):
             access = self.native.create_connect_token(port=port)
         return Endpoint(access.url, {"Authorization": f"Bearer {access.token}"})
 
+    def store_record(self, options: Mapping[str, Any], tags: Mapping[str, str]) -> None:
+        """The SDK cannot read a sandbox's settings back, so they go into tags.
+
+        Modal publishes no limit on tags. So this is apart from the create, and may fail.
+        """
+        self._record = options
+        pieces = {RECORD_TAG + number: text for number, text in _records.split(options).items()}
+        with contextlib.suppress(SandboxError, OSError), translated():
+            self.native.set_tags({**tags, **pieces})
+
+    def recorded_options(self) -> Mapping[str, Any]:
+        if self._record is None:
+            with self._calling():
+                self._record = _records.join(self.native.get_tags(), RECORD_TAG)
+        return self._record
+
     def destroy(self) -> None:
         with contextlib.suppress(SandboxGoneError), self._calling():
-            self.native.terminate()
+            # The last writes to a volume are committed as the sandbox ends.
+            self.native.terminate(wait=bool(self.recorded_options().get("volumes")))
 
     @translated()
     def close(self) -> None:
@@ -83,34 +161,64 @@ class ModalConnection(Connection):
             sandbox.detach()
 
     @translated()
-    def check_alive(self) -> None:
-        if (code := self.native.poll()) is not None:
-            why = "reached its ttl or idle_timeout" if code == 124 else "has ended"
-            raise SandboxGoneError(f"Modal sandbox {self.id} {why}.")
+    def state(self) -> str:
+        """Raises `SandboxGoneError`, with Modal's reason, if it has ended."""
+        status = self.native.status()
+        if status.termination_reason:
+            why = ": ".join(filter(None, (status.termination_reason_name, status.message)))
+            raise SandboxGoneError(
+                f"Modal sandbox {self.id} has ended ({why}).",
+                reason=_GONE_REASONS.get(status.termination_reason.value, "failed"),
+            )
+        return "running" if status.is_running else status.state_name
+
+    async def _exchange(self, sandbox: modal.Sandbox, request: Request) -> Reply:
+        import asyncio
+
+        async def start() -> ContainerProcess[bytes]:
+            process = await _start(sandbox, request.argv, seconds)
+            if request.stdin:
+                process.stdin.write(request.stdin)
+                process.stdin.write_eof()
+                await asyncio.to_thread(retrying, lambda: _drain(process.stdin))
+            return process
+
+        seconds = math.ceil(request.timeout)
+        deadline, output = time.monotonic() + seconds, bytearray()
+        # This copy of the request holds the claim, so it must get its input even if we leave.
+        process = await asyncio.shield(start())
+        async for chunk in process.stdout:
+            output += chunk
+            if len(output) > self.limits.reply_bytes:
+                break
+        if time.monotonic() >= deadline:  # The SDK then ends the output as if it were whole.
+            raise TimeoutError(f"no answer within {seconds} s")
+        return Reply(bytes(output))
 
     @contextlib.contextmanager
     def _calling(self) -> Iterator[None]:
-        """Only the control plane knows whether a sandbox is gone.
+        """The SDK says "not found" of a sandbox that is merely starting or unreachable."""
+        with explaining(self.state, raced=_is_vague), translated():
+            yield
 
-        The SDK says "not found" of one that is merely starting or unreachable, and its file calls
-        turn every other failure of the service into one "unexpected error".
-        """
-        try:
-            with translated():
-                yield
-        except (SandboxGoneError, ProviderError) as error:
-            vague = any(words in str(error) for words in ("unexpected error", "with exit code"))
-            if not (vague or isinstance(error, SandboxGoneError)):
-                raise
-            self.check_alive()
-            raise ProviderError(str(error), retryable=True) from error.__cause__
+
+async def _start(
+    sandbox: modal.Sandbox, argv: Sequence[str], seconds: int | None
+) -> ContainerProcess[bytes]:
+    from modal.stream_type import StreamType
+
+    return await sandbox.exec.aio(*argv, stderr=StreamType.DEVNULL, text=False, timeout=seconds)
 
 
 @translated()
-def _drain(stdin: StreamWriter) -> bool:
+def _drain(stdin: StreamWriter) -> None:
     """Safe to repeat, since writes carry their offset."""
     import modal
 
     with contextlib.suppress(modal.exception.ConflictError):  # The process ended without reading.
         stdin.drain()
-    return True
+
+
+def _is_vague(error: SandboxError) -> bool:
+    """The SDK's file calls give these words for every failure of the service."""
+    return any(words in str(error) for words in ("unexpected error", "with exit code"))

@@ -10,13 +10,20 @@ from typing import TYPE_CHECKING, Any
 from sandplug import ConfigError, ProviderError, SandboxGoneError, SandboxInfo, SnapshotInfo
 from sandplug.provider import MARK_LABEL, Capabilities, Launch, PerProcess, Provider, split_hosts
 
+from . import _records
 from ._client import CREDENTIALS, OTHER_CREDENTIALS, connect, translated
-from ._connection import ModalConnection
+from ._connection import RECORD_TAG, ModalConnection
+from ._images import build_image
 from ._options import ModalOptions
 from ._snapshots import Snapshots
 
 if TYPE_CHECKING:
     import modal
+
+_RECORDED = {
+    *("cpu", "memory", "gpu", "region", "ttl", "idle_timeout", "user", "volumes"),
+    *("network", "hidden_env", "hidden_headers"),
+}
 
 
 class ModalProvider(Provider[ModalOptions]):
@@ -27,6 +34,7 @@ class ModalProvider(Provider[ModalOptions]):
     capabilities = Capabilities(
         options=frozenset(
             {"image", "cpu", "memory", "gpu", "labels", "network", "ports", "idle_timeout"}
+            | {"dockerfile", "hidden_env", "user", "volumes"}
         ),
         expiry="lifetime",
         allow_list=True,
@@ -36,6 +44,7 @@ class ModalProvider(Provider[ModalOptions]):
     ready_seconds = 300.0
     works_at_exit = False
     emulator = "sandplug_modal.emulator:ModalEmulator"
+    checks = "sandplug_modal._checks:Checks"
 
     def __init__(self, options: ModalOptions) -> None:
         super().__init__(options)
@@ -47,14 +56,16 @@ class ModalProvider(Provider[ModalOptions]):
     def create(self, launch: Launch) -> ModalConnection:
         import modal
 
-        options = self.options
+        options, network = self.options, self._network()
         memory = options.memory and math.ceil(options.memory / 2**20)
         try:
             sandbox = modal.Sandbox.create(
                 "sleep",
                 "infinity",  # A sandbox ends with its main process.
                 app=self._app,
-                image=self._image(),
+                image=build_image(options, self._app, self._client.get()),
+                env=dict(options.stand_ins()),
+                volumes={path: self._volume(name) for path, name in options.volumes.items()},
                 name=launch.mark,  # Names are unique, so a resent request cannot make a second.
                 tags=dict(launch.labels),
                 timeout=math.ceil(options.ttl),
@@ -65,11 +76,15 @@ class ModalProvider(Provider[ModalOptions]):
                 gpu=options.gpu,
                 region=options.region,
                 client=self._client.get(),
-                **self._network(),
+                **network,
             )
         except (modal.exception.NotFoundError, modal.exception.ConflictError) as error:
             raise ProviderError(f"Modal could not start the sandbox: {error}") from error
-        return ModalConnection(sandbox, self._client, self.options.environment)
+        connection = ModalConnection(sandbox, self._client, options.environment)
+        record = options.model_dump(mode="json", include=_RECORDED, exclude_defaults=True)
+        defaults = {"network": True, "ttl": options.ttl}
+        connection.store_record(defaults | record, launch.labels)
+        return connection
 
     @translated()
     def attach(self, sandbox_id: str) -> ModalConnection:
@@ -81,7 +96,7 @@ class ModalProvider(Provider[ModalOptions]):
         except modal.exception.InvalidError as error:
             raise SandboxGoneError(f"Modal has no sandbox {sandbox_id!r}.") from error
         connection = ModalConnection(sandbox, self._client, self.options.environment)
-        connection.check_alive()
+        connection.state()
         return connection
 
     @translated()
@@ -135,32 +150,44 @@ class ModalProvider(Provider[ModalOptions]):
             raise ProviderError(f"Modal cannot be reached: {error}") from error
         return self._found_app
 
-    def _image(self) -> modal.Image:
+    def _volume(self, name: str) -> modal.Volume:
         import modal
 
-        name, snapshot = self.options.image, self.options.snapshot
-        if snapshot:
-            try:
-                return modal.Image.from_id(snapshot, self._client.get()).build(self._app)
-            except modal.exception.NotFoundError as error:
-                raise ConfigError(f"Modal has no snapshot {snapshot!r}.") from error
-        if not name:
-            return modal.Image.debian_slim()
-        if name.startswith("im-") and name[3:].isalnum():
-            image = modal.Image.from_id(name, self._client.get())
-        else:
-            image = modal.Image.from_registry(name)
-        return image.entrypoint([])  # Our command replaces CMD, but an ENTRYPOINT would stay.
+        return modal.Volume.from_name(
+            name,
+            create_if_missing=True,
+            environment_name=self.options.environment,
+            client=self._client.get(),
+        )
 
     def _network(self) -> dict[str, Any]:
-        from modal import OutboundPolicy, OutboundRoute
+        """The first route that matches a connection handles it."""
+        from modal import OutboundPolicy, OutboundRoute, Secret
 
         domains, ranges = self._allowed
-        routes = [OutboundRoute.tls(domains=domains)] if domains else []
-        routes += [OutboundRoute.ip(cidrs=ranges)] if ranges else []
+        routes = [
+            OutboundRoute.https(
+                domains=[host],
+                header_replacements=[
+                    {
+                        # It travels with the policy. Modal does not store it.
+                        "secret": Secret.from_dict({"VALUE": value.get_secret_value()}),
+                        "headers": {header: "$VALUE"},
+                    }
+                    for header, value in headers.items()
+                ],
+            )
+            for host, headers in self.options.injected_headers().items()
+        ]
+        if domains:
+            routes.append(OutboundRoute.tls(domains=domains))
+        if ranges:
+            routes.append(OutboundRoute.ip(cidrs=ranges))
         if not routes:
             return {"block_network": self.options.network is False}
-        return {"outbound_policy": OutboundPolicy(routes=[*routes, OutboundRoute.any().block()])}
+        routes.append(OutboundRoute.any().block() if domains or ranges else OutboundRoute.any())
+        decrypts = bool(self.options.hidden_env)
+        return {"outbound_policy": OutboundPolicy(routes=routes, allow_tls_decryption=decrypts)}
 
 
 def _describe(sandbox: modal.Sandbox) -> SandboxInfo | None:
@@ -172,13 +199,14 @@ def _describe(sandbox: modal.Sandbox) -> SandboxInfo | None:
         return None
     if status.termination_reason:
         return None
-    ready = status.state.value == "ready"
+    # The SDK tells only when the present state began, which settles once it is ready.
+    began = status.since.timestamp() if status.state.value == "ready" else None
+    ttl = _records.join(tags, RECORD_TAG).get("ttl")
     return SandboxInfo(
         sandbox.object_id,
         mark=tags.get(MARK_LABEL),
-        state="running" if ready else "starting",
-        # The SDK tells only when the present state began, which settles once it is ready.
-        created=status.since.timestamp() if ready else None,
-        expires=status.deadline.timestamp() if status.deadline else None,
+        state="running" if began else "starting",
+        created=began,
+        expires=began + ttl if began and ttl else None,
         labels=tags,
     )

@@ -1,4 +1,4 @@
-"""The control plane: apps, images and sandboxes. Methods are named for their RPCs."""
+"""The control plane: apps, stored objects and sandboxes. Methods are named for their RPCs."""
 
 from __future__ import annotations
 
@@ -7,22 +7,21 @@ import base64
 import json
 import re
 import secrets
+import string
 import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from grpclib import GRPCError, Status
 from modal_proto import api_pb2
 
-from sandplug.testing.emulation import Machine, can_pull, open_gate
+from sandplug.testing.emulation import Machine, open_gate
 
-if TYPE_CHECKING:
-    from ._server import ModalEmulator
-
-Fields = dict[str, Any]
-
+from ._images import Images
+from ._service import Fields, Service
 
 _GPU = re.compile(r"T4|L4|L40S|A10G?|A100(-[48]0GB)?|H100!?|H200|B200|ANY")
-_LONGEST_TTL = 24 * 3600
+_SHORTEST_TTL, _LONGEST_TTL = 10, 24 * 3600
+_TAG = re.compile(r"[\w.-]{1,63}", re.A)
 
 
 def new_token() -> str:
@@ -32,11 +31,15 @@ def new_token() -> str:
 
 
 class ControlPlane:
-    """`Machine.data` has a sandbox's `definition`, `tags`, `app_id` and `dockerfile`."""
+    """`Machine.data` has a sandbox's `definition`, `tags`, `app_id` and `dockerfile`.
 
-    def __init__(self, emulator: ModalEmulator) -> None:
+    A test may put an `ending` there, as a termination reason and a message, before it ends one.
+    """
+
+    def __init__(self, emulator: Service, images: Images) -> None:
         self.emulator = emulator
-        self._images: dict[str, Fields] = {}
+        self.images = images
+        self._volumes: set[str] = set()
         self._dicts: dict[str, Fields] = {}
         self._secrets: dict[str, dict[str, str]] = {}
         self._creating = asyncio.Lock()
@@ -47,16 +50,11 @@ class ControlPlane:
             raise GRPCError(Status.NOT_FOUND, f"No Sandbox with ID '{sandbox_id}' found")
         return machine
 
-    def add_image(self, dockerfile: list[str], snapshot: str | None) -> str:
-        image_id = f"im-{secrets.token_hex(11)}"
-        self._images[image_id] = {"dockerfile": dockerfile, "snapshot": snapshot}
-        return image_id
-
     async def AuthTokenGet(self, _: Any) -> Fields:
         return {"token": new_token()}
 
     async def EnvironmentGetOrCreate(self, _: Any) -> Fields:
-        settings = {"image_builder_version": "2025.06"}
+        settings = {"image_builder_version": self.emulator.builder_version}
         return {"environment_id": "en-main", "metadata": {"name": "main", "settings": settings}}
 
     async def AppGetOrCreate(self, request: Any) -> Fields:
@@ -68,25 +66,12 @@ class ControlPlane:
         self._secrets[secret_id := f"st-{secrets.token_hex(11)}"] = dict(request.env_dict)
         return {"secret_id": secret_id}
 
-    async def ImageGetOrCreate(self, request: Any) -> Fields:
-        dockerfile, snapshot = list(request.image.dockerfile_commands), None
-        for base in request.image.base_images:
-            below = self._image(base.image_id)
-            dockerfile, snapshot = below["dockerfile"] + dockerfile, below["snapshot"]
-        image_id = self.add_image(dockerfile, snapshot)
-        for base in [line.split()[1] for line in dockerfile if line.startswith("FROM ")]:
-            if not can_pull(base):
-                failure = {"status": "GENERIC_STATUS_FAILURE", "exception": f"Cannot pull {base}"}
-                return {"image_id": image_id, "result": failure}
-        return {"image_id": image_id, "result": {"status": "GENERIC_STATUS_SUCCESS"}}
-
-    async def ImageFromId(self, request: Any) -> Fields:
-        self._image(request.image_id)
-        return {"image_id": request.image_id}
-
-    async def ImageDelete(self, request: Any) -> None:
-        self._image(request.image_id)
-        del self._images[request.image_id]
+    async def VolumeGetOrCreate(self, request: Any) -> Fields:
+        name = request.deployment_name
+        if name not in self._volumes and not request.object_creation_type:
+            raise GRPCError(Status.NOT_FOUND, f"Volume '{name}' not found")
+        self._volumes.add(name)
+        return {"volume_id": f"vo-{name}", "metadata": {"name": name}}
 
     async def DictGetOrCreate(self, request: Any) -> Fields:
         name = request.deployment_name
@@ -137,25 +122,38 @@ class ControlPlane:
 
     async def SandboxTerminate(self, request: Any) -> None:
         machine = self.find(request.sandbox_id)
-        machine.data.setdefault("terminated", machine.alive)
+        if machine.alive:
+            machine.data["ending"] = "user_terminated", None
         await asyncio.to_thread(machine.end)
 
     async def SandboxWait(self, request: Any) -> Fields:
         machine, deadline = self.find(request.sandbox_id), time.time() + request.timeout
         while machine.alive and time.time() < deadline:
             await asyncio.sleep(0.05)
-        ending = "TERMINATED" if machine.data.get("terminated") else "TIMEOUT"
+        ending = "TERMINATED" if "ending" in machine.data else "TIMEOUT"
         result = {} if machine.alive else {"status": f"GENERIC_STATUS_{ending}"}
         return {"result": result, "metadata": {"app_id": machine.data["app_id"]}}
 
     async def SandboxGetStatus(self, request: Any) -> Fields:
         machine = self.find(request.sandbox_id)
-        ready, deadline = machine.data["ready"], _timestamp(machine.expires)
         if not machine.alive:
-            return {"status": {"state": "STATE_TERMINATED", "since": deadline}}
+            is_early = machine.expires < machine.created + machine.data["definition"].timeout_secs
+            timer = "idle_timeout" if is_early else "timeout"
+            reason, message = machine.data.get("ending", (timer, None))
+            ended = {"termination_reason": f"TERMINATION_REASON_{reason.upper()}"}
+            ended |= {"state": "STATE_TERMINATED", "message": message}
+            return {"status": {**ended, "since": _timestamp(machine.expires)}}
+        ready = machine.data["ready"]
         state, since = ("READY", ready) if time.time() >= ready else ("STARTING", machine.created)
-        status = {"state": f"STATE_{state}", "since": _timestamp(since), "deadline": deadline}
+        status = {"state": f"STATE_{state}", "since": _timestamp(since)}
         return {"status": {**status, "is_running": state == "READY"}}
+
+    async def SandboxTagsSet(self, request: Any) -> None:
+        """What the SDK asks of an app's tags is asked of ours. Users' labels pass as they are."""
+        tags = _tags(request)
+        if not all(_TAG.fullmatch(tags[name]) for name in tags if name.startswith("sandplug")):
+            raise GRPCError(Status.INVALID_ARGUMENT, "Invalid tag value")
+        self._running(request.sandbox_id).data["tags"] = tags
 
     async def SandboxTagsGet(self, request: Any) -> Fields:
         tags = self.find(request.sandbox_id).data["tags"]
@@ -187,15 +185,20 @@ class ControlPlane:
     SandboxCreateConnectTokenV2 = SandboxCreateConnectToken
     SandboxGetTaskIdV2 = SandboxGetTaskId
     SandboxTagsGetV2 = SandboxTagsGet
+    SandboxTagsSetV2 = SandboxTagsSet
     SandboxTerminateV2 = SandboxTerminate
     SandboxWaitV2 = SandboxWait
 
     async def _create(self, sandbox_id: str, request: Any, env: dict[str, str]) -> Machine:
         """The idempotency key is ignored: that only a name is unique is all that is confirmed."""
         definition, machines = request.definition, self.emulator.machines
-        image = self._image(definition.image_id)
+        image = self.images.find(definition.image_id)
         _check(definition)
+        proxy = _header_rules(request)
+        volumes = {m.mount_path: m.volume_id.removeprefix("vo-") for m in definition.volume_mounts}
         async with self._creating:
+            if len(machines.living()) >= self.emulator.quota:
+                raise GRPCError(Status.RESOURCE_EXHAUSTED, "Too many concurrent Sandboxes")
             taken = {(m.data["app_id"], m.data["definition"].name) for m in machines.living()}
             if definition.name and (request.app_id, definition.name) in taken:
                 raise GRPCError(Status.ALREADY_EXISTS, "A Sandbox with this name is running")
@@ -203,13 +206,17 @@ class ControlPlane:
                 machines.create,
                 sandbox_id,
                 ttl=definition.timeout_secs,
-                env=env,
-                workdir=definition.workdir or None,
-                snapshot=image["snapshot"],
+                env=image.env | env,
+                workdir=definition.workdir or image.workdir,
+                snapshot=image.snapshot,
+                egress=_egress(definition),
+                volumes=volumes,
             )
             machine.data.update(
                 definition=definition,
-                dockerfile=image["dockerfile"],
+                dockerfile=image.dockerfile,
+                image=image,
+                proxy=proxy,
                 app_id=request.app_id,
                 tags=_tags(request),
                 jwt=new_token(),
@@ -217,14 +224,10 @@ class ControlPlane:
             )
         if definition.idle_timeout_secs:
             machine.end_when_idle(definition.idle_timeout_secs)
-        if _exits_at_once(definition, image["dockerfile"]):
+        if image.has_entrypoint or not definition.entrypoint_args:
+            machine.data["ending"] = "exited", None
             await asyncio.to_thread(machine.end)
         return machine
-
-    def _image(self, image_id: str) -> Fields:
-        if image_id not in self._images:
-            raise GRPCError(Status.NOT_FOUND, f"Image '{image_id}' not found")
-        return self._images[image_id]
 
     def _running(self, sandbox_id: str) -> Machine:
         machine = self.find(sandbox_id)
@@ -244,14 +247,33 @@ def _check(definition: Any) -> None:
     gpu = definition.resources.gpu_config
     if gpu.count and not _GPU.fullmatch(gpu.gpu_type):
         raise GRPCError(Status.INVALID_ARGUMENT, f"'{gpu.gpu_type}' is not a valid GPU type")
-    if not 0 < definition.timeout_secs <= _LONGEST_TTL:
-        raise GRPCError(Status.INVALID_ARGUMENT, "Timeout must be at most 24 hours")
+    if not _SHORTEST_TTL <= definition.timeout_secs <= _LONGEST_TTL:
+        raise GRPCError(Status.INVALID_ARGUMENT, "Timeout must be between 10s and 86400s")
 
 
-def _exits_at_once(definition: Any, dockerfile: list[str]) -> bool:
-    """Any image from a registry is taken to have an ENTRYPOINT and a CMD that soon end."""
-    from_registry = not any("apt-get" in line for line in dockerfile)
-    return from_registry and not (definition.entrypoint_args and "ENTRYPOINT []" in dockerfile)
+def _egress(definition: Any) -> bool | list[str]:
+    if definition.network_access.network_access_type == api_pb2.NetworkAccess.BLOCKED:
+        return False
+    routes = definition.outbound_policy.routes
+    if not (routes and routes[-1].any.redirect.HasField("block")):
+        return True
+    return [cidr for route in routes for cidr in route.ip.cidrs]  # A domain opens only port 443.
+
+
+def _header_rules(request: Any) -> list[tuple[str, dict[str, str]]]:
+    """For each domain of each route, in order, the headers that the proxy sets."""
+    stored = getattr(request, "outbound_policy_ephemeral_secrets", {})
+    rules = []
+    for route in request.definition.outbound_policy.routes:
+        headers = {}
+        for each in route.https.header_replacements:
+            if each.ephemeral_secret_ref and each.ephemeral_secret_ref not in stored:
+                raise GRPCError(Status.INVALID_ARGUMENT, "The policy names an unknown Secret")
+            values = stored[each.ephemeral_secret_ref].contents if each.ephemeral_secret_ref else {}
+            for name, template in each.headers.items():
+                headers[name] = string.Template(template).safe_substitute(values)
+        rules += [(domain, headers) for domain in (*route.https.domains, *route.tls.domains)]
+    return rules
 
 
 def _tags(request: Any) -> dict[str, str]:

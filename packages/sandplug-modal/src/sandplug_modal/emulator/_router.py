@@ -6,7 +6,7 @@ import asyncio
 import json
 import time
 from collections.abc import AsyncIterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from grpclib import GRPCError, Status
@@ -14,7 +14,8 @@ from grpclib import GRPCError, Status
 from sandplug import SandboxGoneError
 from sandplug.testing.emulation import Machine, MachineProcess
 
-from ._control import ControlPlane, Fields, variables_of
+from ._control import ControlPlane, variables_of
+from ._service import Fields
 
 _ARGUMENT_BYTES = 128 * 1024
 _MESSAGE_BYTES = 4 * 2**20  # gRPC's usual cap.
@@ -109,7 +110,9 @@ class Router:
     async def TaskSnapshotFilesystem(self, request: Any) -> Fields:
         machine = self._machine(request)
         snapshot = await asyncio.to_thread(self._control.emulator.machines.snapshot, machine)
-        return {"image_id": self._control.add_image(machine.data["dockerfile"], snapshot)}
+        return {
+            "image_id": self._control.images.add(replace(machine.data["image"], snapshot=snapshot))
+        }
 
     async def _write(self, request: Any, offset: int, data: bytes, *, eof: bool) -> None:
         process = self._process(request)

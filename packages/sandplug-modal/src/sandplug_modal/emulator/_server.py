@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import fnmatch
 import os
 import secrets
 import socket
@@ -16,10 +17,11 @@ from grpclib.server import Server, Stream
 from modal_proto import api_pb2, task_command_router_pb2
 
 from sandplug import SandboxGoneError
-from sandplug.testing.emulation import Emulator
 
 from ._control import ControlPlane
+from ._images import Images
 from ._router import Router
+from ._service import Service
 
 _STATUSES = {
     400: Status.INVALID_ARGUMENT,
@@ -37,20 +39,13 @@ _BLANKED = (
 )
 
 
-class ModalEmulator(Emulator):
-    """`Fault.route` matches an RPC's name, and `Fault.status` becomes the like gRPC status.
-
-    Attributes:
-        page_size: Sandboxes in one page of a listing.
-        boot_seconds: How long a new sandbox answers commands with "not found".
-    """
+class ModalEmulator(Service):
+    """`Fault.route` matches an RPC's name, and `Fault.status` becomes the like gRPC status."""
 
     hidden_variables = ("MODAL_*",)
 
     def __init__(self) -> None:
         super().__init__()
-        self.page_size = 50
-        self.boot_seconds = 0.0
         self._token = "ak-emulated", f"as-{secrets.token_hex(8)}"
 
     def variables(self) -> dict[str, str]:
@@ -64,12 +59,19 @@ class ModalEmulator(Emulator):
             **{f"MODAL_{name}": "" for name in _BLANKED},
         }
 
+    def injected_headers(self, sandbox_id: str, host: str) -> dict[str, str]:
+        """What Modal's proxy would set on that sandbox's HTTPS requests to the host."""
+        machine = self.machines.get(sandbox_id)
+        rules = machine.data["proxy"] if machine else ()
+        return next((headers for domain, headers in rules if fnmatch.fnmatch(host, domain)), {})
+
     @contextlib.asynccontextmanager
     async def serving(self, listener: socket.socket) -> AsyncIterator[None]:
-        control = ControlPlane(self)
+        control = ControlPlane(self, Images(self))
         router = Router(control)
         self._handlers = {
             **self._bind(api_pb2, control, self._check_token),
+            **self._bind(api_pb2, control.images, self._check_token),
             **self._bind(task_command_router_pb2, router, router.check_access),
         }
         server = Server([self])
