@@ -48,13 +48,6 @@ class TestDaytonaFaults(CloudFaults):
             open_sandbox("daytona")
         assert not billed()
 
-    def test_a_quota_is_not_retried(self, emulator, monkeypatch):
-        monkeypatch.setattr(emulator, "quota", 1)
-        with pytest.raises(ProviderError, match="max_concurrent_sandboxes") as caught:
-            open_sandbox("daytona")
-        assert not caught.value.retryable
-        assert emulator.faults.count(self.create_route) == 1
-
     def test_a_revoked_sandbox_token_is_renewed(self, emulator, shared):
         emulator.machines.get(shared.id).data["tokens"].clear()
         assert shared.execute("echo hi").output == "hi\n"

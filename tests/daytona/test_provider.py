@@ -83,6 +83,7 @@ def test_a_gpu_sandbox_cannot_pause(emulator):
     ("query", "words"),
     [
         ("idle_timeout=30s", "60"),
+        ("network=2001:db8::/32", "IPv6"),
         ("gpu=h100", "needs an image"),
         ("gpu=h100&image=a&persistent=on", "cannot be persistent"),
         ("snapshot=img_none", "img_none"),

@@ -2,7 +2,7 @@
 
 import functools
 
-from sandplug import AuthError, ConfigError, ProviderError, SandboxError
+from sandplug import AuthError, ConfigError, ProviderError, QuotaExceededError, SandboxError
 from sandplug.provider import error_for_status, translating
 
 CREDENTIALS = "DAYTONA_API_KEY"
@@ -16,7 +16,8 @@ _MEANINGS = {
     "FileNotFoundError": "refused",
     "FileAccessDeniedError": "refused",
     "FeatureNotEnabledError": "refused",
-    "LimitExceededError": "refused",  # A 429, but a quota: waiting does not help.
+    "LimitExceededError": "quota",  # A 429, but waiting does not help.
+    "ProjectBudgetExceededError": "quota",
     "NotSupportedError": "refused",
     "ImageNotFoundError": "config",
     "ImageBuildFailedError": "config",
@@ -33,6 +34,8 @@ def _translate(error: Exception) -> SandboxError | None:
     message = f"Daytona: {error.message.rstrip('.')}."
     if meaning == "config":
         return ConfigError(message)
+    if meaning == "quota":
+        return QuotaExceededError(message)
     if meaning:
         return ProviderError(message, retryable=meaning == "transient")
     if error.source == "SDK" and error.status_code == 400:  # The SDK's own, not a refusal.

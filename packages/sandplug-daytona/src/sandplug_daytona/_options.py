@@ -20,10 +20,13 @@ class DaytonaOptions(Options):
         None, ge=60, description="Ends it before its `ttl`, after this long without use."
     )
     persistent: Switch | None = Field(
-        None, description="Needed for `pause`. On by default, except with a GPU."
+        None, description="Needed for `pause`. On by default, except with a GPU or volumes."
     )
     region: str | None = Field(None, min_length=1, description="Where it runs.")
     api_key: SecretStr | None = Field(None, description="In place of `DAYTONA_API_KEY`.")
+
+    def hidden_hosts(self, variable: str) -> list[str]:
+        return [host.removesuffix(":443") for host in self.hidden_env[variable]]
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -31,6 +34,10 @@ class DaytonaOptions(Options):
             raise ValueError("a snapshot is an image itself, so give image or snapshot")
         if self.gpu and self.persistent:
             raise ValueError("a sandbox with a GPU cannot be persistent")
-        if self.gpu and not (self.image or self.snapshot):
+        if self.gpu and not (self.image or self.snapshot or self.dockerfile):
             raise ValueError("a sandbox with a GPU needs an image")
+        if self.hidden_env and self.network is False:
+            raise ValueError("hidden_env needs a network: list its hosts in place of network=off")
+        if any(":" in host for name in self.hidden_env for host in self.hidden_hosts(name)):
+            raise ValueError("Daytona takes no ports among the hosts of hidden_env")
         return self

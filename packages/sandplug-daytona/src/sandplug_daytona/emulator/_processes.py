@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import base64
+import contextlib
 import json
 import time
 from collections.abc import AsyncIterator
@@ -69,6 +70,7 @@ class Process:
         position, size, frames = max(int(cursor or 0), first), 0, []
         while position < len(self._frames) and size < _PAGE_BYTES:
             channel, data = self._frames[position]
+            channel = "pty" if self.body.get("kind") == "pty" else channel
             position, size = position + 1, size + len(data)
             text = base64.b64encode(data) if encoding == "base64" else data
             frame = {
@@ -87,20 +89,35 @@ class Process:
 
     async def events(self, cursor: str | None, encoding: str) -> AsyncIterator[str]:
         """The stream is cut, with no `eof`, if the sandbox ends."""
-        while not self.native.lost:
-            page = self.page(cursor, encoding)
+        async for page in self._pages(cursor, encoding):
+            first = str(int(page["nextCursor"]) - len(page["frames"]))
+            if first != (cursor or "0"):
+                warning = {"message": "Frames were evicted", "firstAvailableCursor": first}
+                yield _event("warning", {**warning, "cursor": first})
             cursor = page["nextCursor"]
             for frame in page["frames"]:
                 yield _event("log", frame)
             if page["eof"]:
                 yield _event("state", {**self.record(), "cursor": cursor})
                 yield _event("eof", {"cursor": cursor})
-                return
-            if not page["frames"]:
-                try:
-                    await self.wait(0.05)
-                except SandboxGoneError:
+
+    async def frames_after(self, cursor: str | None) -> AsyncIterator[bytes]:
+        """Without a cursor, only what is written from now on."""
+        self._collect()
+        async for page in self._pages(cursor or str(len(self._frames)), "base64"):
+            for frame in page["frames"]:
+                yield base64.b64decode(frame["data"])
+
+    async def _pages(self, cursor: str | None, encoding: str) -> AsyncIterator[Json]:
+        with contextlib.suppress(SandboxGoneError):
+            while not self.native.lost:
+                yield (page := self.page(cursor, encoding))
+                cursor = page["nextCursor"]
+                if page["eof"]:
                     return
+                if not page["frames"]:
+                    await asyncio.to_thread(self.native.chunks_after, self._read, 0.5)
+                    await self.wait(0)
 
     def _collect(self) -> None:
         for chunk in [] if self._ended else self.native.chunks[self._read :]:

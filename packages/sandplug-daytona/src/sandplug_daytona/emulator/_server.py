@@ -2,40 +2,33 @@
 
 from __future__ import annotations
 
+import fnmatch
 import secrets
 from http import HTTPStatus
 
 from starlette.applications import Starlette
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
+from starlette.routing import WebSocketRoute
 
 from sandplug import SandboxGoneError
-from sandplug.testing.emulation.http import HttpEmulator
 
 from ._images import Images
 from ._sandboxes import Sandboxes
+from ._service import Service
+from ._stores import Stores
 from ._toolbox import Toolbox
 from ._wire import Refusal, bearer, route
 
 
-class DaytonaEmulator(HttpEmulator):
-    """Attributes:
-    page_size: Items in one page of a listing.
-    lag_seconds: How long a creation or a deletion takes to show in listings.
-    boot_seconds: How long a new sandbox takes to start. Creation does not wait for it.
-    boot_error: If set, new sandboxes fail to start with this reason.
-    quota: How many sandboxes may exist at once.
-    """
+class DaytonaEmulator(Service):
+    """`Fault.route` is searched for in `METHOD /path?query`."""
 
+    serves_websockets = True
     hidden_variables = ("DAYTONA_*",)
 
     def __init__(self) -> None:
         super().__init__()
-        self.page_size = 100
-        self.lag_seconds = 0.5
-        self.boot_seconds = 0.0
-        self.boot_error: str | None = None
-        self.quota = 100
         self._key = f"dtn_{secrets.token_hex(8)}"
 
     def variables(self) -> dict[str, str]:
@@ -47,10 +40,10 @@ class DaytonaEmulator(HttpEmulator):
         }
 
     def application(self) -> Starlette:
-        images = Images(self)
-        sandboxes = Sandboxes(self, images)
+        images, stores = Images(self), Stores(self)
+        sandboxes = Sandboxes(self, images, stores)
         toolbox = Toolbox(sandboxes)
-        api = {**images.routes(), **sandboxes.routes()}
+        api = {**images.routes(), **stores.routes(), **sandboxes.routes()}
         return Starlette(
             routes=[
                 *(route(line, handler, self._admit) for line, handler in api.items()),
@@ -58,11 +51,22 @@ class DaytonaEmulator(HttpEmulator):
                     route(line, handler, toolbox.admit)
                     for line, handler in toolbox.routes().items()
                 ),
+                route("PUT /storage/{id}", images.receive_context, lambda request: None),
+                WebSocketRoute("/toolbox/{id}/processes/{process}/attach", toolbox.attach),
             ],
             exception_handlers=dict.fromkeys(
                 (Refusal, SandboxGoneError, ClientDisconnect), _refuse
             ),
         )
+
+    def substituted(self, sandbox_id: str, host: str, header: str) -> str:
+        """What Daytona's proxy would make of a header in that sandbox's HTTPS request to `host`."""
+        machine = self.machines.get(sandbox_id)
+        for stand_in, name in machine.data["stand_ins"].items() if machine else ():
+            secret = self.secrets.get(name, {})
+            if any(fnmatch.fnmatch(host, each) for each in secret.get("allowed_domains", ())):
+                header = header.replace(stand_in, secret["value"])
+        return header
 
     def fault_response(self, status: int) -> Response:
         return Refusal(status, HTTPStatus(status).name, f"Injected fault {status}").response

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import asyncio
 import base64
+import contextlib
 import posixpath
 import secrets
 from collections.abc import Callable
 from typing import Any, TypeVar
 
 from starlette.datastructures import UploadFile
-from starlette.requests import Request
+from starlette.requests import HTTPConnection, Request
 from starlette.responses import Response, StreamingResponse
+from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from ._processes import Process
 from ._sandboxes import Sandboxes, status_of
@@ -36,11 +38,12 @@ class Toolbox:
             "GET /toolbox/{id}/processes/{process}/logs": self._logs,
             "POST /toolbox/{id}/processes/{process}/stdin": self._write,
             "POST /toolbox/{id}/processes/{process}/signals": self._kill,
+            "POST /toolbox/{id}/processes/{process}/resize": self._resize,
             "POST /toolbox/{id}/files/upload": self._upload,
             "GET /toolbox/{id}/files/download": self._download,
         }
 
-    def admit(self, request: Request) -> None:
+    def admit(self, request: HTTPConnection) -> None:
         """The API key is not enough. A sandbox that is deleted looks like one that is paused."""
         machine = self._sandboxes.find(request)
         if bearer(request) != machine.data["tokens"].get("toolbox"):
@@ -48,9 +51,37 @@ class Toolbox:
         if status_of(machine) != "running":
             raise Refusal(409, "SANDBOX_NOT_RUNNING", "Sandbox is not running", "DAYTONA_PROXY")
 
+    async def attach(self, socket: WebSocket) -> None:
+        """Disconnecting leaves the terminal running."""
+        try:
+            self.admit(socket)
+            process = self._process(socket)
+        except Refusal as refusal:
+            await socket.send_denial_response(refusal.response)
+            return
+
+        async def show() -> None:
+            async for frame in process.frames_after(socket.query_params.get("cursor")):
+                await socket.send_bytes(frame)
+            await socket.close(1011 if process.native.lost else 1000)
+
+        await socket.accept()
+        showing = asyncio.create_task(show())
+        with contextlib.suppress(WebSocketDisconnect):
+            async for data in socket.iter_bytes():
+                await asyncio.to_thread(process.native.write, data)
+        showing.cancel()
+        await asyncio.gather(showing, return_exceptions=True)
+
+    async def _resize(self, request: Request) -> None:
+        process, size = self._process(request), await request.json()
+        if process.body["kind"] != "pty":
+            raise Refusal(400, "UNSUPPORTED_OPERATION", "The process has no terminal", _DAEMON)
+        process.native.resize(size["rows"], size["cols"])
+
     async def _start(self, request: Request) -> Json:
         machine, body = self._sandboxes.find(request), await request.json()
-        process_id = f"prc_{secrets.token_hex(8)}"
+        process_id, size = f"prc_{secrets.token_hex(8)}", body.get("terminal")
         try:
             native = await asyncio.to_thread(
                 machine.start,
@@ -59,6 +90,8 @@ class Toolbox:
                 cwd=body.get("cwd"),
                 env=body.get("env"),
                 timeout=body.get("timeoutMs", 0) / 1000,
+                pty=size and (size["rows"], size["cols"]),
+                user=body.get("user"),
             )
         except OSError as error:
             raise Refusal(400, "PROCESS_START_FAILED", str(error), _DAEMON) from None
@@ -95,6 +128,8 @@ class Toolbox:
         process, body = self._process(request), await request.json()
         if process.body.get("stdin") != "open":
             raise Refusal(409, "STDIN_UNAVAILABLE", "The process has no stdin", _DAEMON)
+        if process.native.exit_code is not None:
+            raise Refusal(409, "STDIN_CLOSED", "The process has ended", _DAEMON)
         text = body.get("data", "")
         data = base64.b64decode(text) if body.get("encoding") == "base64" else text.encode()
         await asyncio.to_thread(process.native.write, data)
@@ -125,7 +160,7 @@ class Toolbox:
         data = await _on_files(sandbox.read_bytes, request.query_params["path"])
         return Response(data, media_type="application/octet-stream")
 
-    def _process(self, request: Request) -> Process:
+    def _process(self, request: HTTPConnection) -> Process:
         known: dict[str, Process] = self._sandboxes.find(request).data.get("processes", {})
         if request.path_params["process"] not in known:
             raise Refusal(404, "PROCESS_NOT_FOUND", "Process not found", _DAEMON)

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
 from typing import Any
 
-from starlette.requests import Request
+from starlette.requests import HTTPConnection, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
@@ -33,7 +33,7 @@ def route(line: str, handler: Callable[..., Awaitable[Any]], admit: Callable[...
     return Route(path, endpoint, methods=[method])
 
 
-def bearer(request: Request) -> str:
+def bearer(request: HTTPConnection) -> str:
     return request.headers.get("authorization", "").removeprefix("Bearer ")
 
 
@@ -44,7 +44,9 @@ def timestamp(seconds: float) -> str:
 def page(request: Request, name: str, items: list[Json], size: int) -> Json:
     """`items` are oldest first. Pages are newest first."""
     cursor = request.query_params.get("cursor", "~")
-    marked = [{**item, "cursor": item["created_at"] + item["id"]} for item in reversed(items)]
+    marked = [
+        {**item, "cursor": item["created_at"] + item.get("id", "")} for item in reversed(items)
+    ]
     rest = [item for item in marked if item["cursor"] < cursor]
     shown = rest[: min(size, int(request.query_params.get("limit", size)))]
     following = shown[-1]["cursor"] if len(shown) < len(rest) else None
