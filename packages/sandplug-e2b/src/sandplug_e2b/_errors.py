@@ -1,0 +1,37 @@
+"""What the SDK's errors mean."""
+
+import functools
+import json
+import re
+
+from sandplug import ProviderError, QuotaExceededError, SandboxError
+from sandplug.provider import error_for_status, translating
+
+CREDENTIALS = "E2B_API_KEY"
+
+# The status that each stands for, by class name or by RPC code.
+_STATUSES = {
+    **dict.fromkeys(("AuthenticationException", "unauthenticated"), 401),
+    **dict.fromkeys(("SandboxNotFoundException", "SandboxNotRunningException", "not_found"), 404),
+    "unavailable": 404,  # The proxy says this of a sandbox that is gone or paused, too.
+    **dict.fromkeys(("TransportError", "TimeoutException", "UnexpectedStatus"), 503),
+    **dict.fromkeys(("deadline_exceeded", "canceled", "resource_exhausted"), 503),
+    **dict.fromkeys(("internal", "unknown"), 500),
+}
+
+
+def _translate(error: Exception) -> SandboxError | None:
+    kinds, message = type(error).__mro__, f"E2B: {str(error).rstrip('.') or type(error).__name__}."
+    if "number of concurrent" in message:  # It has the status of throttling.
+        return QuotaExceededError(message)
+    if isinstance(error, json.JSONDecodeError):
+        return ProviderError("E2B sent a reply that is not JSON.", retryable=True)
+    if not any(kind.__module__.startswith(("e2b", "connectrpc", "httpx")) for kind in kinds):
+        return None
+    names = (getattr(getattr(error, "code", None), "value", ""), *(kind.__name__ for kind in kinds))
+    stated = re.match(r"(\d{3}): ", str(error))  # Not every class has a `status_code`.
+    status = next((_STATUSES[name] for name in names if name in _STATUSES), stated and stated[1])
+    return error_for_status(int(status or 400), message, credentials=CREDENTIALS)
+
+
+translated = functools.partial(translating, _translate)
