@@ -106,6 +106,12 @@ def test_a_providers_own_option_keeps_its_meaning_beside_a_new_common_one(using)
         open_sandbox("bare?user=app")
 
 
+def test_a_list_of_hosts_is_refused_where_the_network_is_all_or_nothing(using):
+    using(honoured={"network"})
+    with pytest.raises(ConfigError, match="no list of hosts"):
+        open_sandbox("bare?network=example.com")
+
+
 def test_a_user_that_was_asked_for_is_checked(using):
     using(honoured={"user"})
     with pytest.raises(ConfigError, match="no user no-such-user"):
