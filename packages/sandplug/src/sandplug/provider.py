@@ -32,6 +32,7 @@ from ._provider.abilities import (
     SupportsStreams,
     SupportsTransfer,
 )
+from ._provider.async_processes import AsyncProcess
 from ._provider.background import Background
 from ._provider.base import MARK_LABEL, Launch, Provider
 from ._provider.capabilities import Capabilities
@@ -51,6 +52,7 @@ from ._wire.library import python_kernel
 __all__ = [
     "MARK_LABEL",
     "AnyCase",
+    "AsyncProcess",
     "Background",
     "BuildContext",
     "Capabilities",
