@@ -19,11 +19,12 @@ from typing import NamedTuple
 import anyio
 import anyio.lowlevel
 
-from .._errors import ConfigError, ProviderError
+from .._errors import ConfigError, ProviderError, UnsupportedError
 from .._provider.abilities import Job
 from .._wire.scripts import to_bytes
 from . import state
 from .keeper import messages
+from .keeper.plan import NO_RANGE
 
 _KILL_SECONDS = 10
 
@@ -172,6 +173,8 @@ class _Call:
             raise start_error(fields, self._job.cwd)
         else:
             self.code = int(fields[1]) if fields[0] == b"exit" else None
+            if b"memory" in fields[2:]:
+                self._job.on_out_of_memory()
             # All that the command wrote is in the pipes by now. Background output may follow.
             for pipe in list(self._sinks):
                 if waiting := int.from_bytes(
@@ -226,13 +229,17 @@ def _request(job: Job, style: Style) -> list[bytes]:
     flags = b"".join(flag for flag, is_wanted in wanted.items() if is_wanted)
     flags += b" %f" % job.timeout if job.timeout else b""
     variables = [to_bytes(f"{name}={value}") for name, value in job.env.items()]
-    return [b"run", flags, to_bytes(job.cwd or "/"), b"%d" % len(argv), *argv, *variables]
+    user = [b"as", to_bytes(job.user)] if job.user else []
+    return [*user, b"run", flags, to_bytes(job.cwd or "/"), b"%d" % len(argv), *argv, *variables]
 
 
 def start_error(failure: list[bytes], folder: str | None) -> Exception:
     step, code = failure[1], int(failure[2])
     if step == b"folder":
         return OSError(code, os.strerror(code), folder)
+    if step == b"user":
+        reason = failure[3].decode(errors="replace")
+        return (UnsupportedError if NO_RANGE in reason else ConfigError)(f"Bad user: {reason}.")
     if code == errno.E2BIG:
         return ConfigError("The arguments and variables are too large together. Use a file.")
     reason = "it is at its limit of processes" if code == errno.EAGAIN else os.strerror(code)

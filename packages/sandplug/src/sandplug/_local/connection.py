@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import json
 import os
 import socket
 import subprocess
-from collections.abc import Sequence
+import time
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .._errors import ConfigError, ProviderError, SandboxGoneError, UnsupportedError
@@ -15,20 +17,34 @@ from .._provider.abilities import (
     Job,
     Stream,
     SupportsAsync,
+    SupportsDeniedHosts,
     SupportsJobs,
+    SupportsRecordedOptions,
     SupportsSettings,
+    SupportsSnapshotLabels,
     SupportsStreams,
 )
+from .._provider.base import Launch
 from .._provider.connection import MAX_PIECE_BYTES, Connection, Limits, Reply, Request
+from .._provider.options import Options
 from .._results import Endpoint
 from .._wire.scripts import quote
-from . import calls, snapshots, state, streams
+from . import calls, egress, launching, snapshots, state, streams, workers
 from .keeper import messages
 
 _REPLY_BYTES = 16 * 2**20
 
 
-class KeeperConnection(Connection, SupportsAsync, SupportsJobs, SupportsSettings, SupportsStreams):
+class KeeperConnection(
+    Connection,
+    SupportsAsync,
+    SupportsJobs,
+    SupportsDeniedHosts,
+    SupportsRecordedOptions,
+    SupportsSettings,
+    SupportsSnapshotLabels,
+    SupportsStreams,
+):
     limits = Limits(
         command_bytes=120_000,
         reply_bytes=_REPLY_BYTES,
@@ -48,9 +64,11 @@ class KeeperConnection(Connection, SupportsAsync, SupportsJobs, SupportsSettings
         self.workdir = record["workdir"]
         self._env: dict[str, str] = record["env"]
         self._folder = folder
-        self._saved: list[str] = record["saved"]
+        self._record = record
         self._keeper = keeper
         self._features: list[str] = record.get("features", [])
+        if "users" in self._features:
+            self.limits = dataclasses.replace(self.limits, any_user=True)
 
     @property
     def env(self) -> dict[str, str]:
@@ -78,7 +96,15 @@ class KeeperConnection(Connection, SupportsAsync, SupportsJobs, SupportsSettings
             raise UnsupportedError("sandplug 0.1 made this sandbox, and it opens no terminals.")
         return streams.open_stream(self._folder, argv, pty)
 
+    def denied_hosts(self) -> list[str]:
+        return egress.denied_hosts(self._folder)
+
+    def recorded_options(self) -> Mapping[str, Any]:
+        recorded: dict[str, Any] = self._record.get("options", {})
+        return recorded
+
     def destroy(self) -> None:
+        egress.stop(self._folder)
         with contextlib.suppress(SandboxGoneError):
             ask(self._folder, "control", [b"destroy"])  # Answered by closing, once all is gone.
         if self._keeper:
@@ -103,7 +129,34 @@ class KeeperConnection(Connection, SupportsAsync, SupportsJobs, SupportsSettings
             raise ConfigError(f"Cannot make the workdir {self.workdir}: {reason}.")
 
     def snapshot(self) -> str:
-        return snapshots.save(self._folder, self._saved)
+        return self.labelled_snapshot({})
+
+    def labelled_snapshot(self, labels: Mapping[str, str]) -> str:
+        if image := self._record.get("image"):
+            return snapshots.save_layer(self._folder, image, labels)
+        return snapshots.save(self._folder, self._record["saved"], labels)
+
+
+def start(
+    options: Options, launch: Launch, folder: str, record: dict[str, Any], plan: dict[str, Any]
+) -> KeeperConnection:
+    """Start a keeper, with what every sandbox has added to its record and its plan."""
+    record = record | {
+        "version": 1,
+        "features": ["terminal", *record.get("features", ())],
+        "mark": launch.mark,
+        "labels": dict(launch.labels),
+        "created": time.time(),
+        "env": options.env,
+    }
+    plan = plan | {
+        "folder": folder,
+        "record": json.dumps(record).encode(),
+        "ttl": options.ttl,
+        "owner": None if launch.keep else os.getpid(),
+        "env": {os.fsencode(name): os.fsencode(value) for name, value in plan["env"].items()},
+    }
+    return KeeperConnection(folder, record, launching.start_keeper(plan))
 
 
 def ask(
@@ -128,9 +181,7 @@ def status(folder: str) -> tuple[dict[str, Any], float]:
         unheard = isinstance(error.__cause__, ConnectionRefusedError)
         # The second socket shows that the keeper had got past listening on the first.
         if unheard and os.path.exists(f"{folder}/calls"):
-            from .keeper.main import remove_tree
-
-            remove_tree(folder)
+            workers.remove([folder])
         raise
     return json.loads(record), float(expires)
 
@@ -153,6 +204,7 @@ def _job(request: Request, output: bytearray) -> Job:
         timeout=request.timeout,
         on_stdout=keep,
         on_stderr=None,
+        user=request.user,
     )
 
 

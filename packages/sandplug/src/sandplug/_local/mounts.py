@@ -25,7 +25,7 @@ _ETC = (
     *("crypto-policies", "ca-certificates/extracted"),
 )
 _OURS = {"proc", "dev", "sys", "tmp", "home", "workspace"}
-_SHARED_MEMORY_BYTES = 256 * 2**20
+_KERNEL = (("proc", "", "/proc"), ("dev", "", "/dev"), ("tmpfs", str(256 * 2**20), "/dev/shm"))
 
 
 def etc_files(*, network: bool) -> dict[str, bytes]:
@@ -48,9 +48,7 @@ def build(
     system = _image(rootfs, files) if rootfs else list(_host_system())
     mounts = [
         *[("ro", f"{folder}/{name}", f"/etc/{name}") for name in files],
-        ("proc", "", "/proc"),
-        ("dev", "", "/dev"),
-        ("tmpfs", str(_SHARED_MEMORY_BYTES), "/dev/shm"),
+        *_KERNEL,
         *[("rw", f"{folder}/{name}", target) for name, target in FOLDERS.items()],
         *system,
     ]
@@ -62,6 +60,25 @@ def build(
             )
         mounts.append(("rw", f"{folder}/workspace", workdir))
     return mounts + sorted(shares, key=lambda share: share[2])
+
+
+def beside_image(folder: str, files: list[str], shares: list[Mount]) -> list[Mount]:
+    """These files are mounted, not written, so that they stay out of snapshots and layers."""
+    etc = [
+        ("rw" if name == "hosts" else "ro", f"{folder}/{name}", f"/etc/{name}") for name in files
+    ]
+    return [*etc, *_KERNEL, *sorted(shares, key=lambda share: share[2])]
+
+
+def git_covers(shares: list[Mount]) -> list[Mount]:
+    """All of `.git`: with any part writable, git can be pointed at other hooks and settings."""
+    covers = []
+    for kind, source, target in shares:
+        if kind == "share-rw" and os.path.lexists(git := f"{source}/.git"):
+            if os.path.islink(git):
+                raise ConfigError(f"protect_git cannot cover {git}, which is a link.")
+            covers.append(("share-ro", git, f"{target}/.git"))
+    return covers
 
 
 def search_path(rootfs: str | None) -> str:

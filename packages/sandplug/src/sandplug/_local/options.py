@@ -9,7 +9,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, PrivateAttr, field_validator, model_validator
 
 from .._provider.options import Options
-from .._provider.values import AnyCase, Size, split_commas
+from .._provider.values import AnyCase, Size, Switch, split_commas
 from .keeper.plan import Mount
 
 _LEAST_MEMORY = 32 * 2**20
@@ -45,9 +45,11 @@ def _parse_share(text: str) -> Mount:
 
 class LocalOptions(Options):
     network: bool | tuple[str, ...] | None = Field(
-        False, description="`on` shares the host's network, its listeners included."
+        False, description="`on` shares the host's network, its listeners included. Or hosts."
     )
-    memory: Size | None = Field(None, description="The private memory of each process.")
+    memory: Size | None = Field(
+        None, description="For the whole sandbox; without a control group, for each process."
+    )
     engine: Annotated[Literal["auto", "bwrap", "unshare"], AnyCase] = Field(
         "auto", description="`bwrap` where it is installed and works, else `unshare`."
     )
@@ -56,6 +58,8 @@ class LocalOptions(Options):
     )
     rootfs: str | None = Field(None, description="A folder to use in place of the host's system.")
     processes: int | None = Field(None, ge=16, description="Processes and threads, in all.")
+    seccomp: Switch | None = Field(None, description="`off` lifts the system-call filter.")
+    protect_git: Switch = Field(False, description="Keeps `.git` in writable mounts read-only.")
     _shares: tuple[Mount, ...] = PrivateAttr(())
 
     @property
@@ -73,6 +77,10 @@ class LocalOptions(Options):
     def _locate_shares(self) -> Self:
         """Once: sessions and pools create later, perhaps from another current folder."""
         self._shares = tuple(map(_parse_share, self.mounts))
+        if self.rootfs and (self.image or self.dockerfile):
+            raise ValueError("rootfs does not go with image or dockerfile")
+        if both := self.volumes.keys() & {target for _, _, target in self._shares}:
+            raise ValueError(f"{min(both)} is in both mounts and volumes")
         return self
 
     @field_validator("rootfs", mode="before")

@@ -3,37 +3,39 @@
 from __future__ import annotations
 
 import contextlib
-import json
+import copy
 import os
-import shutil
 import sys
-import time
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
 from .._config.plugins import hookimpl
 from .._errors import ConfigError, SandboxError, SandboxGoneError, UnsupportedError
 from .._lifecycle import marks
-from .._provider.base import Launch, Provider
+from .._provider.base import MARK_LABEL, Launch, Provider
 from .._provider.capabilities import Capabilities
 from .._provider.connection import Request
 from .._provider.options import Options
 from .._results import SandboxInfo, SnapshotInfo
-from . import launching, mounts, state
-from .keeper.plan import Refusal
+from . import state
+from .keeper.plan import NATIVE, Refusal
 from .options import LocalOptions
 
 if os.name == "posix":
-    from . import snapshots
-    from .connection import KeeperConnection, status
+    from . import creating, snapshots
+    from .connection import KeeperConnection, start, status
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 
-_MISSING = "not installed"
 _ELSEWHERE = "Use docker or a cloud provider instead, or host, which does not isolate."
 _NAMESPACES = (
     "It needs unprivileged user namespaces: check the sysctls user.max_user_namespaces and, on "
     "Ubuntu, kernel.apparmor_restrict_unprivileged_userns; inside a container, its seccomp profile."
+)
+_OVERLAYS = (
+    "An image needs Linux 5.12, and $SANDPLUG_STATE_DIR and $XDG_CACHE_HOME on a file system such "
+    "as ext4, XFS or Btrfs: not NFS or a container's own overlay. On Ubuntu, an AppArmor rule for "
+    "bwrap is not enough: set that sysctl to 0, or give this Python a profile with `userns,`."
 )
 _MOUNT_RULES = (
     " A target inside a read-only folder must exist already, and a file cannot cover a folder."
@@ -56,26 +58,6 @@ class _KeeperProvider(Provider[OptionsT]):
                 mark, created = record["mark"], record["created"]
                 yield SandboxInfo(name, mark, "running", created, expires, record["labels"])
 
-    def _start(
-        self, launch: Launch, folder: str, record: dict[str, Any], **plan: Any
-    ) -> KeeperConnection:
-        record |= {
-            "version": 1,
-            "features": ["terminal"],
-            "mark": launch.mark,
-            "labels": dict(launch.labels),
-            "created": time.time(),
-            "env": self.options.env,
-        }
-        plan |= {
-            "folder": folder,
-            "record": json.dumps(record).encode(),
-            "ttl": self.options.ttl,
-            "owner": None if launch.keep else os.getpid(),
-            "env": {os.fsencode(name): os.fsencode(value) for name, value in plan["env"].items()},
-        }
-        return KeeperConnection(folder, record, launching.start_keeper(plan))
-
 
 class LocalProvider(_KeeperProvider[LocalOptions]):
     """Linux namespaces on this machine."""
@@ -83,7 +65,22 @@ class LocalProvider(_KeeperProvider[LocalOptions]):
     name = "local"
     options_model = LocalOptions
     capabilities = Capabilities(
-        options=frozenset({"labels", "memory", "network", "ports"}),
+        options=frozenset(
+            {
+                "cpu",
+                "dockerfile",
+                "hidden_env",
+                "image",
+                "labels",
+                "memory",
+                "network",
+                "ports",
+                "user",
+                "volumes",
+            }
+        ),
+        allow_list=True,
+        native_fork=True,
         expiry="lifetime",
         snapshot=True,
         endpoint=True,
@@ -95,70 +92,89 @@ class LocalProvider(_KeeperProvider[LocalOptions]):
             raise UnsupportedError(
                 f"local needs Linux namespaces; this is {sys.platform}. {_ELSEWHERE}"
             )
-        causes = []
-        for engine in self._engines:
+        options = self.options
+        saved_image = snapshots.image_of(options.snapshot) if options.snapshot else None
+        if saved_image:  # It is the snapshot's own that counts, whatever `image` says.
+            seed = str(snapshots.locate(options.snapshot or ""))
+            return self._create_on_image(launch, saved_image, seed)
+        if options.image or options.dockerfile:
+            if options.snapshot:
+                raise ConfigError(
+                    "That snapshot is of a sandbox without an image. Leave image out."
+                )
+            return self._create_on_image(launch, None, None)
+        return self._create(launch, self._engines, None)
+
+    def fork(self, sandbox_id: str, launch: Launch) -> KeeperConnection:
+        folder = f"{state.state_folder(self.name)}/{sandbox_id}"
+        record = status(folder)[0]
+        if "image" not in record:
+            snapshot = snapshots.save(folder, record["saved"], {MARK_LABEL: launch.mark})
+            restorer = copy.copy(self)
+            restorer.options = self.options.model_copy(update={"snapshot": snapshot})
             try:
-                return self._create_with(engine, launch)
-            except Refusal as refusal:
-                causes.append(f"{engine}: {str(refusal).removeprefix(f'{engine}: ')}")
-        cause = "; ".join(causes)
-        chosen = [name for name in ("mounts", "rootfs") if getattr(self.options, name)]
-        if chosen and not all(map(_trouble_with, self._engines)):
-            raise ConfigError(
-                f"local works here, but not with the given {' and '.join(chosen)} ({cause})."
-                + _MOUNT_RULES * bool(self.options.mounts)
-            )
-        if all(each.endswith(_MISSING) for each in causes):
-            remedy = "Install bubblewrap or util-linux."
-        else:
-            remedy = _NAMESPACES
-        raise UnsupportedError(f"local cannot isolate here ({cause}). {remedy} {_ELSEWHERE}")
+                return restorer.create(launch)
+            finally:
+                snapshots.delete(snapshot)
+        child = self._create_on_image(launch, record["image"], f"{folder}/upper")
+        try:
+            state.check_serving(folder)
+        except BaseException:
+            child.destroy()
+            raise
+        return child
 
     @property
     def _engines(self) -> tuple[str, ...]:
+        if self.options.user not in (None, "sandbox", "1000", "1000:1000"):
+            return (NATIVE,)
         return ("bwrap", "unshare") if self.options.engine == "auto" else (self.options.engine,)
 
-    def _create_with(self, engine: str, launch: Launch) -> KeeperConnection:
-        options = self.options
-        program = shutil.which(engine)
-        if not program:
-            raise Refusal(_MISSING)
-        folder = f"{state.state_folder(self.name)}/{state.new_id()}"
-        workdir = options.workdir or mounts.WORKSPACE
-        shares = options.shares
-        for _, source, _ in shares:
-            if not os.path.exists(source):
-                raise ConfigError(f"Cannot mount {source}: it no longer exists.")
-        saved = snapshots.selection(workdir, [target for _, _, target in shares])
-        if options.snapshot:
-            archive = str(snapshots.locate(options.snapshot).resolve())
-            shares.append(("ro", archive, snapshots.MOUNT_POINT))
-        files = mounts.etc_files(network=bool(options.network))
-        env = {"PATH": mounts.search_path(options.rootfs), "HOME": mounts.HOME, "USER": "sandbox"}
-        connection = self._start(
-            launch,
-            folder,
-            {"workdir": workdir, "saved": saved},
-            engine=engine,
-            program=os.path.abspath(program),
-            folders=[*mounts.FOLDERS],
-            files=files,
-            mounts=mounts.build(folder, [*files], options.rootfs, workdir, shares),
-            env=env | {"LANG": "C.UTF-8"},
-            user=None if os.geteuid() else launching.unused_user(),
-            network=bool(options.network),
-            memory=options.memory,
-            processes=options.processes,
-        )
+    def _create_on_image(
+        self, launch: Launch, saved: dict[str, Any] | None, seed: str | None
+    ) -> KeeperConnection:
+        from .images import obtaining
+        from .images.store import Image, Store
+
+        if self.options.rootfs:
+            raise ConfigError("That snapshot has an image of its own. Leave rootfs out.")
         try:
-            if options.snapshot:
-                snapshots.restore(folder, saved)
-            if options.workdir:
-                connection.make_workdir()
-        except BaseException:
-            connection.destroy()
-            raise
-        return connection
+            store = Store()
+        except Refusal as refusal:
+            raise UnsupportedError(f"local cannot run images: {refusal}. {_ELSEWHERE}") from None
+        with store.locked():
+            if saved:
+                image = obtaining.recover(store, Image.from_json(saved))
+            elif self.options.dockerfile:
+                from .images.building import build
+
+                image = build(store, self.options.dockerfile)
+            else:
+                image = obtaining.obtain(store, self.options.image or "")
+            root = creating.Root(image, store.lowers(image.layers), seed)
+            return self._create(launch, (NATIVE,), root)
+
+    def _create(
+        self, launch: Launch, engines: tuple[str, ...], root: creating.Root | None
+    ) -> KeeperConnection:
+        causes = []
+        for engine in engines:
+            try:
+                return creating.create(self.options, launch, engine, root)
+            except Refusal as refusal:
+                causes.append(f"{engine}: {str(refusal).removeprefix(f'{engine}: ')}")
+        cause = "; ".join(causes)
+        chosen = [name for name in ("mounts", "rootfs", "volumes") if getattr(self.options, name)]
+        if chosen and "overlay" not in cause and not all(map(_trouble_with, engines)):
+            rules = "" if chosen == ["rootfs"] else _MOUNT_RULES
+            raise ConfigError(
+                f"local works here, but not with the given {' and '.join(chosen)} ({cause}).{rules}"
+            )
+        if all(each.endswith(creating.MISSING) for each in causes):
+            remedy = "Install bubblewrap or util-linux."
+        else:
+            remedy = f"{_NAMESPACES} {_OVERLAYS}" if root else _NAMESPACES
+        raise UnsupportedError(f"local cannot isolate here ({cause}). {remedy} {_ELSEWHERE}")
 
     def list_snapshots(self) -> Iterator[SnapshotInfo]:
         return snapshots.listed()
@@ -196,16 +212,15 @@ class HostProvider(_KeeperProvider[Options]):
         try:
             if self.options.workdir:
                 os.makedirs(self.options.workdir, exist_ok=True)
-            return self._start(
-                launch,
-                folder,
-                {"workdir": self.options.workdir or f"{folder}/workspace", "saved": []},
-                engine=None,
-                user=None,
-                folders=["workspace", "home", "tmp"],
-                files={},
-                env=env | {"PATH": os.environ.get("PATH", os.defpath)},
-            )
+            record = {"workdir": self.options.workdir or f"{folder}/workspace", "saved": []}
+            plan = {
+                "engine": None,
+                "user": None,
+                "folders": dict.fromkeys(("workspace", "home", "tmp"), 0o700),
+                "files": {},
+                "env": env | {"PATH": os.environ.get("PATH", os.defpath)},
+            }
+            return start(self.options, launch, folder, record, plan)
         except (Refusal, OSError) as error:
             raise ConfigError(f"host cannot start: {error}.") from error
 
@@ -216,7 +231,8 @@ class HostProvider(_KeeperProvider[Options]):
 
 def _trouble_with(engine: str) -> str | None:
     """What keeps the engine from starting a sandbox that has no options."""
-    return _trouble_running(LocalProvider(LocalOptions(engine=engine)))
+    options = LocalOptions(user="root") if engine == NATIVE else LocalOptions(engine=engine)
+    return _trouble_running(LocalProvider(options))
 
 
 def _trouble_running(provider: Provider[Any]) -> str | None:

@@ -1,27 +1,30 @@
-"""Snapshots of a `local` sandbox: tar archives of its working directory and home.
+"""Snapshots of a `local` sandbox. Their files are a stored format: see docs/formats.md.
 
-tar runs inside the sandbox both ways, so a link planted there leads nowhere on the host. The
-files are a stored format: `<id>.v1.tar`, with paths relative to the sandbox's root.
+Without an image, a snapshot is a tar archive of the working directory and the home. tar runs
+inside the sandbox both ways, so a link planted there leads nowhere on the host. With an image, it
+is an archive of the writable layer, and names the layers below.
 """
 
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import re
 import shlex
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import IO, Any
 
-from .. import _folders
 from .._errors import ConfigError, ProviderError, UnsupportedError
 from .._provider.abilities import Job
 from .._results import SnapshotInfo
-from . import calls, mounts, state
+from . import calls, mounts, state, workers
+from .keeper.plan import Refusal
 from .mounts import lies_in
 
-_SUFFIX = ".v1.tar"
+_FOLDERS, _LAYER, _DETAILS = ".v1.tar", ".v2.tar", ".json"
 MOUNT_POINT = "/.snapshot.tar"
 _TAR_SECONDS = 3600
 _WILDCARD = re.compile(r"[\\*?\[]")
@@ -38,33 +41,55 @@ xargs -0r chmod u-w <"$list" && rm "$list" "$list.new"
 
 
 def folder() -> Path:
-    """Among the user's data rather than with the sandboxes: temporary folders get cleared."""
-    if chosen := _folders.chosen():
-        path = f"{chosen}/sandplug-{os.geteuid()}-snapshots"
-        return Path(_folders.claim(path, "snapshots") if os.path.lexists(path) else path)
-    data = os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share"
-    return Path(data, "sandplug", "snapshots")
+    return state.data_folder("snapshots")
 
 
 def locate(snapshot_id: str) -> Path:
-    path = folder() / f"{snapshot_id}{_SUFFIX}"
-    if not state.is_id(snapshot_id) or not path.is_file():
-        raise ConfigError(f"There is no snapshot {snapshot_id!r}. list_snapshots() shows them.")
-    return path
+    for suffix in (_FOLDERS, _LAYER):
+        path = folder() / f"{snapshot_id}{suffix}"
+        if state.is_id(snapshot_id) and path.is_file():
+            return path
+    raise ConfigError(f"There is no snapshot {snapshot_id!r}. list_snapshots() shows them.")
+
+
+def image_of(snapshot_id: str) -> dict[str, Any] | None:
+    """The image that the snapshot lies on, if it has one."""
+    path = locate(snapshot_id)
+    if path.name.endswith(_FOLDERS):
+        return None
+    details = _details(snapshot_id)
+    if details.get("size") != path.stat().st_size:
+        raise ProviderError(f"The snapshot {path} is damaged, or its {_DETAILS} file is.")
+    image: dict[str, Any] = details["image"]
+    return image
+
+
+def needed_layers() -> set[str]:
+    images = (_details(info.id).get("image", {}) for info in listed())
+    return {layer for image in images for layer in image.get("layers", ())}
 
 
 def listed() -> Iterator[SnapshotInfo]:
-    for path in folder().glob(f"*{_SUFFIX}"):
-        snapshot_id = path.name.removesuffix(_SUFFIX)
+    for path in folder().glob("*.v[12].tar"):
+        snapshot_id = path.name.partition(".")[0]
         with contextlib.suppress(FileNotFoundError):
             if state.is_id(snapshot_id):
-                yield SnapshotInfo(snapshot_id, path.stat().st_mtime)
+                labels = _details(snapshot_id).get("labels", {})
+                yield SnapshotInfo(snapshot_id, path.stat().st_mtime, labels)
 
 
 def delete(snapshot_id: str) -> None:
-    if not state.is_id(snapshot_id):
-        return
-    (folder() / f"{snapshot_id}{_SUFFIX}").unlink(missing_ok=True)
+    if state.is_id(snapshot_id):
+        for suffix in (_FOLDERS, _LAYER, _DETAILS):
+            (folder() / f"{snapshot_id}{suffix}").unlink(missing_ok=True)
+
+
+def _details(snapshot_id: str) -> dict[str, Any]:
+    try:
+        details: dict[str, Any] = json.loads((folder() / f"{snapshot_id}{_DETAILS}").read_bytes())
+    except (FileNotFoundError, ValueError):
+        return {}
+    return details
 
 
 def selection(workdir: str, shared: Sequence[str]) -> list[str]:
@@ -82,11 +107,32 @@ def selection(workdir: str, shared: Sequence[str]) -> list[str]:
     return [*(f"--exclude=.{path}" for path in left_out), *(f".{root}" for root in ours)]
 
 
-def save(sandbox: str, selected: Sequence[str]) -> str:
+def save(sandbox: str, selected: Sequence[str], labels: Mapping[str, str]) -> str:
     if all(argument.startswith("-") for argument in selected):
         raise UnsupportedError(
             "This sandbox's files are all in host folders: there is none to save."
         )
+    details = {"labels": dict(labels)} if labels else {}
+    command = ("tar", "-cf", "-", *selected)
+    return _store(_FOLDERS, details, lambda file: _run(sandbox, command, file.write))
+
+
+def save_layer(sandbox: str, image: dict[str, Any], labels: Mapping[str, str]) -> str:
+    from .images.store import Store
+
+    def write(file: IO[bytes]) -> None:
+        try:
+            workers.run("pack", f"{sandbox}/upper", output=file)
+        except Refusal as refusal:
+            raise OSError(0, str(refusal)) from None
+        finally:
+            state.check_serving(sandbox)
+
+    with Store().locked():  # The sandbox may end, and its layers go, before this one names them.
+        return _store(_LAYER, {"labels": dict(labels), "image": image}, write)
+
+
+def _store(suffix: str, details: dict[str, Any], write: Callable[[IO[bytes]], None]) -> str:
     snapshot_id = state.new_id()
     draft = folder() / f"{snapshot_id}.draft"
     try:
@@ -95,10 +141,18 @@ def save(sandbox: str, selected: Sequence[str]) -> str:
         try:
             with draft.open("xb") as file:
                 os.fchmod(file.fileno(), 0o644)  # For the sandbox's user; the folder is private.
-                _run(sandbox, ("tar", "-cf", "-", *selected), file.write)
+                write(file)
                 file.flush()
                 os.fsync(file.fileno())
-            draft.rename(draft.with_name(snapshot_id + _SUFFIX))
+            if details:
+                with draft.with_suffix(_DETAILS).open("x") as text:
+                    json.dump(details | {"size": draft.stat().st_size}, text)
+                    text.flush()
+                    os.fsync(text.fileno())
+            draft.rename(draft.with_name(snapshot_id + suffix))
+        except BaseException:
+            delete(snapshot_id)
+            raise
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:
@@ -129,6 +183,7 @@ def _remove_dead_drafts() -> None:
     for draft in folder().glob("*.draft"):
         with contextlib.suppress(FileNotFoundError):
             if time.time() - draft.stat().st_mtime > 2 * _TAR_SECONDS:
+                draft.with_suffix(_DETAILS).unlink(missing_ok=True)
                 draft.unlink()
 
 

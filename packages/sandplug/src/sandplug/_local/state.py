@@ -7,6 +7,7 @@ import os
 import re
 import socket
 import time
+from pathlib import Path
 
 from .. import _folders
 from .._errors import ProviderError, SandboxGoneError, UnsupportedError
@@ -25,6 +26,15 @@ def state_folder(provider: str) -> str:
     mode = 0o700 if os.geteuid() else 0o711
     _folders.claim(root, "sandboxes", mode)
     return _folders.claim(f"{root}/{provider}", "sandboxes", mode)
+
+
+def data_folder(contents: str) -> Path:
+    """Among the user's data rather than with the sandboxes: temporary folders get cleared."""
+    if chosen := _folders.chosen():
+        path = f"{chosen}/sandplug-{os.geteuid()}-{contents}"
+        return Path(_folders.claim(path, contents) if os.path.lexists(path) else path)
+    data = os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share"
+    return Path(data, "sandplug", contents).absolute()
 
 
 def new_id() -> str:
@@ -55,6 +65,11 @@ def connect(folder: str, name: str) -> socket.socket:
             raise ProviderError(f"Cannot reach the sandbox: {error.strerror}.") from error
         raise
     return peer
+
+
+def check_serving(folder: str) -> None:
+    """After its files were read from outside: they go only once its spawner has."""
+    connect(folder, "calls").close()
 
 
 def cut_off(folder: str) -> SandboxGoneError:

@@ -4,6 +4,7 @@ On the `control` socket it takes `status`, `extend` with seconds, and `destroy`.
 """
 
 import contextlib
+import fcntl
 import functools
 import marshal
 import os
@@ -14,12 +15,14 @@ import sys
 import time
 
 from . import messages, process_tree
+from .cgroups import Group
 from .loop import Loop
-from .plan import CRASH_SUFFIX, UNWRITABLE, Plan, Refusal
+from .plan import BAD_OPTION, CRASH_SUFFIX, NO_CGROUP, UNWRITABLE, Plan, Refusal
+from .removing import remove_tree
 from .spawner import Spawner
 
 if sys.platform == "linux":
-    from . import engines, linux, sharing
+    from . import engines, linux, owners, sharing
 
 
 class Keeper:
@@ -30,11 +33,15 @@ class Keeper:
         self._ending = False
         self._spawner = self._init = 0
         self._held: list[socket.socket] = []
+        self._group = Group("", None, None, delegated=False)
+        # Such files and processes are closed to us, and open to the root of a user namespace.
+        self._has_other_users = bool(plan.ids and plan.ids[2])
 
     def build(self) -> None:
         plan = self._plan
         try:
-            os.mkdir(plan.folder, 0o711)
+            # Only root's engine, which runs as another user, needs to pass through.
+            os.mkdir(plan.folder, 0o700 if plan.ids else 0o711)
             # The control socket stays open to the very end: while it does, the folder is ours.
             self._control = control = self._listen("control")
             calls = self._listen("calls")
@@ -42,10 +49,7 @@ class Keeper:
         except OSError as error:
             raise Refusal(f"{UNWRITABLE} {plan.folder}: {error.strerror}") from None
         if plan.engine:
-            if plan.user is not None:
-                plan.mounts = sharing.expose(plan.mounts, plan.user)
-            self._init, lifeline = engines.start(plan)
-            self._held.append(lifeline)
+            self._start_engine()
         hunts, theirs = socket.socketpair()
         self._held.append(hunts)
         self._spawner = os.fork()
@@ -55,8 +59,36 @@ class Keeper:
         theirs.close()
         if complaint := messages.receive(hunts)[0]:
             raise Refusal(complaint[0].decode())
+        # Only now, so that the spawner has no copy. `sandplug images prune` spares what is locked.
+        for layer in plan.overlay[0] if plan.overlay else ():
+            fcntl.flock(os.open(layer, os.O_RDONLY), fcntl.LOCK_SH)
         self._loop.watch(control.fileno(), functools.partial(self._accept, control))
         self._loop.watch(hunts.fileno(), functools.partial(self._hunt, hunts))
+
+    def _start_engine(self) -> None:
+        plan = self._plan
+        if plan.seed:
+            from .overlays import fill
+
+            engines.in_child(lambda: fill(plan), f"{BAD_OPTION}its files cannot be copied: ")
+        if plan.cpu or plan.memory:
+            name = os.path.basename(plan.folder)
+            self._group = Group(name, plan.cpu, plan.memory, plan.delegated)
+            if plan.cpu and "cpu" not in self._group.bounds:
+                raise Refusal(f"{NO_CGROUP} ({self._group.trouble})")
+            if "memory" in self._group.bounds:
+                # Files in memory count too, and killing processes would not free them.
+                room = str((plan.memory or 0) // 2)
+                plan.mounts = [
+                    (kind, min(source, room, key=int) if kind == "tmpfs" else source, target)
+                    for kind, source, target in plan.mounts
+                ]
+                plan.memory = None  # No limit on each process is needed.
+        if plan.user is not None:
+            count = plan.ids[0][0][2] if plan.ids else 1
+            plan.mounts = sharing.expose(plan.mounts, plan.user, count)
+        self._init, lifeline = engines.start(plan, self._group)
+        self._held.append(lifeline)
 
     def serve(self) -> None:
         owner = self._plan.owner
@@ -89,6 +121,16 @@ class Keeper:
             if time.monotonic() >= patience:
                 process_tree.kill_family(os.getpid(), None, spare_leader=True)
             time.sleep(0.0005)
+        self._group.remove()
+        if self._has_other_users:
+            with contextlib.suppress(Refusal):
+                engines.in_child(self._remove_as_root, "")
+        if os.path.exists(self._plan.folder):
+            remove_tree(self._plan.folder)
+
+    def _remove_as_root(self) -> None:
+        assert self._plan.ids
+        owners.enter_namespace(self._plan.ids)
         remove_tree(self._plan.folder)
 
     def _listen(self, name: str) -> socket.socket:
@@ -103,13 +145,15 @@ class Keeper:
 
     def _make_files(self) -> None:
         plan = self._plan
-        for name in plan.folders:
-            os.mkdir(f"{plan.folder}/{name}", 0o700)
-            if plan.user is not None:
-                os.chown(f"{plan.folder}/{name}", plan.user, plan.user)
+        for name, mode in plan.folders.items():
+            os.mkdir(f"{plan.folder}/{name}")
+            os.chmod(f"{plan.folder}/{name}", mode)
         for name, content in plan.files.items():
             with open(f"{plan.folder}/{name}", "xb") as file:
                 file.write(content)
+        if plan.user is not None:
+            for name in (*plan.folders, *plan.files):
+                os.chown(f"{plan.folder}/{name}", plan.user, plan.user)
 
     def _become_spawner(self, calls: socket.socket, keeper: socket.socket) -> None:
         try:
@@ -117,9 +161,11 @@ class Keeper:
                 held.close()
             _silence()
             try:
+                self._group.enter()
+                spawner = Spawner(self._plan, calls, keeper, self._group.events)
                 if self._plan.engine:
                     engines.join(self._plan, self._init)
-                spawner = Spawner(self._plan, calls, keeper)
+                spawner.settle_in()
             except (OSError, Refusal) as error:
                 messages.send(keeper, [str(error).encode(errors="replace")])
             else:
@@ -143,10 +189,20 @@ class Keeper:
             if len(fields) == 1:
                 self.crashed(f"its spawner crashed with {fields[0].decode()}")
                 return
-            process_tree.kill_family(int(fields[0]), fields[1])
+            self._kill(int(fields[0]), fields[1])
             messages.send(spawner, [])
         except (EOFError, OSError):
             self.crashed("its spawner was killed")
+
+    def _kill(self, leader: int, marker: bytes) -> None:
+        def as_root() -> None:
+            linux.call("setns", os.open(f"/proc/{self._init}/ns/user", os.O_RDONLY), 0)
+            process_tree.kill_family(leader, marker)
+
+        if self._has_other_users:  # Their variables, which hold the marker, are closed to us.
+            with contextlib.suppress(OSError, Refusal):
+                return engines.in_child(as_root, "")
+        return process_tree.kill_family(leader, marker)
 
     def _accept(self, control: socket.socket) -> None:
         client = control.accept()[0]
@@ -166,18 +222,6 @@ class Keeper:
         except (EOFError, OSError):
             pass
         client.close()
-
-
-def remove_tree(folder: str) -> None:
-    """rm copes with any depth, and chmod opens what the sandbox's user has closed."""
-    try:
-        for entry in os.scandir(folder):  # An unused sandbox needs no process for this.
-            (os.rmdir if entry.is_dir(follow_symlinks=False) else os.unlink)(entry.path)
-        os.rmdir(folder)
-    except OSError:
-        line = 'exec 2>/dev/null; rm -rf "$0" || { chmod -R u+rwX "$0"; rm -rf "$0"; }'
-        env = {"PATH": "/usr/bin:/bin:/run/current-system/sw/bin"}
-        os.waitpid(os.posix_spawn("/bin/sh", ["sh", "-c", line, folder], env), 0)
 
 
 def _describe(error: BaseException) -> str:

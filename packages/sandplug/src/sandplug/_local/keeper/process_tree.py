@@ -1,4 +1,9 @@
-"""Finds and kills the processes of one command, by the same rules as `supervisor.sh`."""
+"""Finds and kills the processes of one command, by the rules of `process_tree.sh`.
+
+That script cannot serve here. Inside the sandbox it would need free processes, memory and tools,
+which a runaway command takes away. On the host, a process could name itself so as to forge a line
+of the table that the script reads, and have another's process killed.
+"""
 
 import os
 import signal

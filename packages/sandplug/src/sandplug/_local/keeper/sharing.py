@@ -11,13 +11,15 @@ from . import linux
 from .plan import Mount, Refusal
 
 _STAGE = "/sys"  # It exists everywhere, and neither the keeper nor an engine looks at it.
+_OWNED = ("share", "volume")
 
 
-def expose(mounts: list[Mount], user: int) -> list[Mount]:
+def expose(mounts: list[Mount], user: int, count: int) -> list[Mount]:
+    """The sandbox has `count` uids, from `user` on."""
     chosen = [
         index
         for index, (kind, source, _) in enumerate(mounts)
-        if kind.startswith("share") or (kind in ("ro", "rw") and not _anyone_reaches(source))
+        if kind.startswith(_OWNED) or (kind in ("ro", "rw") and not _anyone_reaches(source))
     ]
     if not chosen:
         return mounts
@@ -34,9 +36,13 @@ def expose(mounts: list[Mount], user: int) -> list[Mount]:
     linux.call("mount", "tmpfs", _STAGE, "tmpfs", 0, "mode=755")
     for index, tree in zip(chosen, trees, strict=True):
         kind, _, target = mounts[index]
-        if kind.startswith("share"):
+        if kind.startswith(_OWNED):
             try:
-                _map_owner(tree, user)
+                status = os.fstat(tree)
+                if kind.startswith("volume"):  # It keeps every owner, as the sandbox sees them.
+                    _map_owners(tree, (0, 0), user, count)
+                else:
+                    _map_owners(tree, (status.st_uid, status.st_gid), user, 1)
             except OSError as error:
                 _check_unmapped(mounts[index], error, reachable=True)
         stand_in = f"{_STAGE}/{index}"
@@ -63,7 +69,7 @@ def _anyone_reaches(path: str) -> bool:
 
 def _check_unmapped(mount: Mount, cause: OSError, *, reachable: bool) -> None:
     kind, source, _ = mount
-    needed = {"share-rw": 6, "share-ro": 4}.get(kind, 0)
+    needed = {"share-rw": 6, "volume-rw": 6, "share-ro": 4}.get(kind, 0)
     if not reachable or os.stat(source).st_mode & needed != needed:
         raise Refusal(
             f"{source} is closed to the sandbox's unprivileged user, and its owner cannot be "
@@ -71,7 +77,7 @@ def _check_unmapped(mount: Mount, cause: OSError, *, reachable: bool) -> None:
         )
 
 
-def _map_owner(tree: int, user: int) -> None:
+def _map_owners(tree: int, first: tuple[int, int], user: int, count: int) -> None:
     """A mapping is described by a user namespace, which takes a process to make."""
     made, done = os.pipe(), os.pipe()
     child = os.fork()
@@ -86,10 +92,9 @@ def _map_owner(tree: int, user: int) -> None:
     os.close(made[1])
     try:
         os.read(made[0], 1)
-        status = os.fstat(tree)
-        for name, owner in (("uid_map", status.st_uid), ("gid_map", status.st_gid)):
+        for name, owner in zip(("uid_map", "gid_map"), first, strict=True):
             with open(f"/proc/{child}/{name}", "wb", buffering=0) as table:
-                table.write(b"%d %d 1" % (owner, user))
+                table.write(b"%d %d %d" % (owner, user, count))
         with open(f"/proc/{child}/ns/user", "rb") as namespace:
             linux.map_owners(tree, namespace.fileno())
     finally:

@@ -1,5 +1,6 @@
 """Starts a program in a session of its own, with default signal handling."""
 
+import contextlib
 import fcntl
 import os
 import signal
@@ -9,6 +10,28 @@ import termios
 
 _SIGNALS = [int(each) for each in signal.valid_signals() if each < 32]
 _UNLOCK_TERMINAL, _OPEN_TERMINAL_PEER = 0x40045431, 0x5441  # TIOCSPTLCK, TIOCGPTPEER
+
+
+Identity = tuple[int, int, list[int], bytes]
+"""A uid, a gid, further groups and a home folder."""
+
+
+class ClosedFolder(OSError):
+    """The program's user may not enter the current folder."""
+
+
+class OomScore:
+    """Programs started in its block are killed before this process when memory runs out."""
+
+    def __init__(self) -> None:
+        self._file = os.open("/proc/self/oom_score_adj", os.O_RDWR)
+        self._usual = os.read(self._file, 16)
+
+    def __enter__(self) -> None:
+        os.write(self._file, b"1000")
+
+    def __exit__(self, *_: object) -> None:
+        os.write(self._file, self._usual)
 
 
 class Ends:
@@ -55,12 +78,12 @@ def start(
     argv: list[bytes],
     env: dict[bytes, bytes],
     streams: tuple[int, int, int],
-    *,
+    identity: Identity | None,
     terminal: bool = False,
 ) -> int:
     """The new process's pid. Raises `OSError` if the program cannot be started."""
-    if terminal:
-        return _fork_and_exec(program, argv, env, streams, terminal)
+    if terminal or identity:
+        return _fork_and_exec(program, argv, env, streams, identity, terminal)
     try:
         return os.posix_spawn(
             program,
@@ -72,7 +95,7 @@ def start(
             setsigmask=(),
         )
     except NotImplementedError:  # This Python was built for an old C library, as conda's are.
-        return _fork_and_exec(program, argv, env, streams, terminal)
+        return _fork_and_exec(program, argv, env, streams, identity, terminal)
 
 
 def _fork_and_exec(
@@ -80,6 +103,7 @@ def _fork_and_exec(
     argv: list[bytes],
     env: dict[bytes, bytes],
     streams: tuple[int, int, int],
+    identity: Identity | None,
     terminal: bool,
 ) -> int:
     # A successful exec closes this pipe, and a failed one writes its errno there.
@@ -96,9 +120,11 @@ def _fork_and_exec(
                 for number in _SIGNALS:
                     if number not in (signal.SIGKILL, signal.SIGSTOP):
                         signal.signal(number, signal.SIG_DFL)
+                if identity:
+                    _switch_user(identity, env.get(b"PWD", b"/"))
                 os.execve(program, argv, env)
             except OSError as error:
-                os.write(report, b"%d" % (error.errno or 0))
+                os.write(report, b"%d %d" % (error.errno or 0, isinstance(error, ClosedFolder)))
             finally:
                 os._exit(127)
     except OSError:
@@ -106,9 +132,24 @@ def _fork_and_exec(
         raise
     finally:
         os.close(report)
-    code = os.read(failure, 16)
+    said = os.read(failure, 16)
     os.close(failure)
-    if code:
+    if said:
         os.waitpid(pid, 0)
-        raise OSError(int(code), os.strerror(int(code)))
+        code, is_folder = map(int, said.split())
+        raise (ClosedFolder if is_folder else OSError)(code, os.strerror(code))
     return pid
+
+
+def _switch_user(identity: Identity, folder: bytes) -> None:
+    uid, gid, groups, _ = identity
+    for stream in (0, 1, 2):
+        with contextlib.suppress(OSError):  # /dev/null is the host's.
+            os.fchown(stream, uid, gid)
+    os.setgroups([each for each in groups if each < 65536])
+    os.setresgid(gid, gid, gid)
+    os.setresuid(uid, uid, uid)
+    try:
+        os.chdir(folder)
+    except OSError as error:
+        raise ClosedFolder(error.errno, error.strerror) from None
