@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -11,24 +10,20 @@ from types import SimpleNamespace
 
 import pytest
 
-import sandplug
+from tests.local.callers import USERS
 from tests.support.backends import tool
 
-ORDINARY_USER = 61234
-
 PROGRAM = """
-import json, os, sys
+import dataclasses, json, sys
 import sandplug
-from sandplug._local import launching
+from tests.local import callers
 
 job = json.load(sys.stdin)
-sandplug.open_sandbox("host").close()  # Imports all that is needed, while it can still be read.
 if job["user"]:
-    sys.executable, launching.__file__ = job["python"], job["launching"]
-    os.setgroups([]), os.setgid(job["user"]), os.setuid(job["user"])
+    callers.become(job["user"])
 with sandplug.create_sandbox("local", **job["options"]) as sandbox:
     results = [sandbox.execute(line, timeout=120) for line in job["lines"]]
-json.dump([{"output": each.output, "exit_code": each.exit_code} for each in results], sys.stdout)
+json.dump([dataclasses.asdict(each) for each in results], sys.stdout)
 """
 
 
@@ -37,7 +32,6 @@ def public_folder():
     """pytest's own temporary folders are closed to other users."""
     with tempfile.TemporaryDirectory() as folder:
         os.chmod(folder, 0o755)
-        shutil.copytree(Path(sandplug.__file__).parent / "_local", f"{folder}/_local")
         yield Path(folder)
 
 
@@ -49,7 +43,7 @@ def engine(request):
 
 @pytest.fixture(params=["root", "ordinary user"] if os.geteuid() == 0 else ["this user"])
 def user(request):
-    return ORDINARY_USER if request.param == "ordinary user" else None
+    return USERS.get(request.param)
 
 
 @pytest.fixture
@@ -62,15 +56,12 @@ def own_folder(user, public_folder):
 
 
 @pytest.fixture
-def inside(engine, user, public_folder):
+def inside(engine, user):
     """Runs shell lines in one new sandbox, from a process with a secret in its environment."""
 
     def run(*lines, **options):
         job = {
             "user": user,
-            # This interpreter may be in root's home, which the ordinary user cannot enter.
-            "python": shutil.which("python3", path="/usr/bin:/usr/local/bin"),
-            "launching": str(public_folder / "_local/launching.py"),
             "options": {"engine": engine, **options},
             "lines": lines,
         }
@@ -78,6 +69,7 @@ def inside(engine, user, public_folder):
             [sys.executable, "-c", PROGRAM],
             input=json.dumps(job, default=str),
             env={**os.environ, "HOST_SECRET": "hunter2"},
+            cwd=Path(__file__).parents[2],
             capture_output=True,
             text=True,
         )

@@ -99,7 +99,8 @@ def test_the_limits_hold(inside):
         processes=20,
     )
     assert small.exit_code == 0
-    assert "MemoryError" in large.output
+    # Where the machine gives this user no control group, allocation fails instead.
+    assert large.out_of_memory or "MemoryError" in large.output
     assert processes.output.split()[-1] == "19"
 
 
