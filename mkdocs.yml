@@ -28,13 +28,22 @@ plugins:
 nav:
   - index.md
   - migrating.md
-  - Guide: [config.md, commands.md, files.md, lifecycle.md, sessions.md, cli.md, security.md]
+  - Guide:
+      - config.md
+      - commands.md
+      - code.md
+      - files.md
+      - lifecycle.md
+      - sessions.md
+      - cli.md
+      - security.md
   - Providers:
       - providers/index.md
       - providers/local.md
       - providers/docker.md
       - providers/modal.md
       - providers/daytona.md
+      - providers/e2b.md
       - providers/vertex.md
       - providers/agentkit.md
       - providers/runloop.md

@@ -35,6 +35,7 @@ FOLDERS = sorted(
     key=lambda name: ([*LONGEST_FIRST, name].index(name), name),
 )
 APART = [name for name in FOLDERS if Path("tests", name, "requirements.txt").exists()]
+CONFLICTING_EXTRAS = {"harbor", "mini-swe-agent", "smolagents"}  # tests/evaluation installs them.
 TOGETHER = [name for name in FOLDERS if name not in (*APART, "kubernetes")]
 
 
@@ -71,10 +72,10 @@ def group(*names):
 
 
 def everything():
-    """Every package with all of its extras, but for those named like a folder in `APART`."""
+    """Every package with all of its extras, but for those that conflict."""
     for folder in (Path(), *PROVIDERS, Path("examples/sandplug-example")):
         project = nox.project.load_toml(folder / "pyproject.toml")["project"]
-        extras = [each for each in project.get("optional-dependencies", ()) if each not in APART]
+        extras = sorted(project.get("optional-dependencies", {}).keys() - CONFLICTING_EXTRAS)
         yield f"./{folder}[{','.join(extras)}]".removesuffix("[]")
 
 

@@ -39,7 +39,6 @@ class Cloud:
     routes: type[CloudFaults]
     sdk: str
     keywords: tuple[str, ...] = ("api_key",)
-    requests_per_call: int = 1
 
     def credentials(self):
         return {name: os.environ[f"{self.name}_{name}".upper()] for name in self.keywords}
@@ -53,7 +52,7 @@ CLOUDS = [
     Cloud("daytona", daytona.TestDaytonaFaults, "daytona"),
     Cloud("langsmith", langsmith.TestLangSmithFaults, "langsmith"),
     Cloud("runloop", runloop.TestRunloopFaults, "runloop_api_client"),
-    Cloud("modal", modal.TestModalFaults, "modal", ("token_id", "token_secret"), 2),
+    Cloud("modal", modal.TestModalFaults, "modal", ("token_id", "token_secret")),
 ]
 over_http = pytest.mark.parametrize(
     "cloud", [each for each in CLOUDS if each.name != "modal"], ids=lambda c: c.name, indirect=True
@@ -160,7 +159,8 @@ def test_a_missing_snapshot_is_named(cloud):
         open_sandbox(f"{cloud.name}?snapshot=absent")
 
 
-def test_requests_for_each_operation(cloud, emulator, shared):
+def test_an_operation_takes_one_request_at_most(emulator, shared):
+    shared.execute("true")  # This may open a stream.
     for operation in (
         lambda: shared.execute("echo hi"),
         lambda: shared.write("note", "hi"),
@@ -168,7 +168,7 @@ def test_requests_for_each_operation(cloud, emulator, shared):
     ):
         emulator.faults.clear()
         operation()
-        assert len(emulator.faults.requests) == cloud.requests_per_call
+        assert len(emulator.faults.requests) <= 1
 
 
 def test_a_port_needs_its_token(shared):

@@ -20,6 +20,7 @@ _COMPLETE = "_SANDPLUG_COMPLETE"  # Set by a shell that asks for completions.
 # Each command's module is imported only when it is named.
 _MODULES = {
     "run": "running",
+    "shell": "terminal",
     "create": "managing",
     "ls": "managing",
     "ps": "managing",

@@ -13,9 +13,11 @@ from .concurrency import AsyncRules, ConcurrencyRules
 from .edits import EditRules
 from .expiry import EarlyExpiryRules, LateExpiryRules
 from .files import FileRules, ReadingRules
+from .ignoring import IgnoreRules
 from .leases import LeaseRules
 from .lifecycle import LifecycleRules, SetupRules
 from .options import OptionRules, PrivacyRules
+from .patches import PatchRules
 from .processes import ProcessRules, TimeoutRules
 from .search import SearchRules
 from .service import AssumptionRules, ServiceRules
@@ -46,7 +48,9 @@ class ProviderContract(
     AsyncRules,
     ConcurrencyRules,
     TransferRules,
+    IgnoreRules,
     SearchRules,
+    PatchRules,
     EditRules,
     ReadingRules,
     FileRules,
