@@ -154,7 +154,7 @@ def oldest(session):
     lowest = [each.partition(",")[0].replace(">=", "==") for each in declared]
     session.install("-e.", *lowest, *group("test"))
     chosen = ["--rules=sample", "--whole-area=search", LOCAL_CONTRACT, "tests/core/test_spec.py"]
-    session.run("pytest", "-q", *(session.posargs or chosen))
+    session.run("python", "-m", "pytest", "-q", *(session.posargs or chosen))
     session.run("sandplug", "run", "--", "true")
 
 
