@@ -85,11 +85,12 @@ class ServiceRules(_WithChecks, area="service"):
         subject.needs("attach")
         made = {subject.shared.id}
         try:
-            while len(made | subject.owned()) < self.listed_at_once:
+            # Those of other rules count too, which saves making as many.
+            while len(made | subject.listed().keys()) < self.listed_at_once:
                 made.add(subject.open(cleanup).id)
         except QuotaExceededError:
             pytest.skip(f"the account's quota is below {self.listed_at_once} sandboxes")
-        self.eventually(lambda: made <= subject.owned(), "every sandbox is listed")
+        self.eventually(lambda: made <= subject.listed().keys(), "every sandbox is listed")
 
     def test_attach_itself_finds_out_that_a_sandbox_has_ended(
         self, subject: Subject, cleanup: contextlib.ExitStack
