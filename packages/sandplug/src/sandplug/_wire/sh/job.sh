@@ -24,10 +24,11 @@ has_news() {
 await() {
   timer=
   trap '[ -z "$timer" ] || kill -9 "$timer"' WINCH
-  true >"$job/waiter.${self%%.*}"
   [ -z "$eager" ] || echo "$out" >"$job/seen"
   # A repeat answers at once: the wait may be what the transport could not carry.
-  [ -z "$again" ] || patience=0
+  [ -z "$again" ] && [ "$patience" -gt 0 ] || return 0
+  [ "$eager" ] && has_news && return
+  true >"$job/waiter.${self%%.*}"
   while [ "$((patience -= 1))" -ge 0 ] && [ ! -e "$job/finished" ] && is_running; do
     [ "$eager" ] && has_news && break
     sleep "$nap" >/dev/null &

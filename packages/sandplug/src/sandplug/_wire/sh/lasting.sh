@@ -41,7 +41,7 @@ sandplug_lend() {
 }
 
 sandplug_take_back() {
-  [ "$PWD" != "$sandplug_visited" ] || cd "$sandplug_home" || :
+  [ "$PWD" != "$sandplug_visited" ] || command cd "$sandplug_home" || :
   for sandplug_each in $sandplug_lent; do
     eval "[ \"\$$sandplug_each\" != \"\$sandplug_lent_$sandplug_each\" ] ||
       if [ \"\$sandplug_had_$sandplug_each\" ]; then $sandplug_each=\$sandplug_was_$sandplug_each
