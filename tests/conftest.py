@@ -37,6 +37,8 @@ def private_state():
     os.chmod(folder, 0o1777)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SANDPLUG_STATE_DIR", folder)
+        patch.setenv("XDG_CACHE_HOME", f"{folder}/cache")
+        patch.setenv("XDG_DATA_HOME", f"{folder}/data")
         patch.delenv("SANDPLUG_SANDBOX", raising=False)
         yield folder
     shutil.rmtree(folder, ignore_errors=True)
