@@ -2,9 +2,12 @@
 
 import contextlib
 import os
+import re
+import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import anyio
 import pytest
@@ -22,6 +25,7 @@ from sandplug import (
 )
 from sandplug._sessions import leases
 from tests.lifecycle.helpers import eventually, leftovers
+from tests.support.backends import tool
 
 
 def visit(sessions, key="k", **options):
@@ -211,3 +215,23 @@ def test_a_folder_store_is_a_mapping_that_never_mistakes_a_lost_folder(tmp_path)
     (tmp_path / "s").touch()
     with pytest.raises(ConfigError, match="store"):
         FolderStore(tmp_path / "s")
+
+
+def test_the_manuals_redis_store(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/fleet.md").read_text()
+    (block,) = [code for code in re.findall(r"```python\n(.*?)```", page, re.S) if "redis" in code]
+    first, second, socket = {}, {}, tmp_path / "socket"
+    monkeypatch.setenv("REDIS_URL", f"unix://{socket}")
+    command = [tool("redis-server"), "--port", "0", "--unixsocket", socket, "--save", ""]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as server:
+        try:
+            eventually(socket.exists)
+            for worker in (first, second):
+                exec(block, worker)
+            visit(first["sessions"]).destroy()
+            with pytest.raises(SandboxGoneError):
+                visit(second["sessions"])
+            second["sessions"].end("k")
+            assert visit(first["sessions"]).is_new
+        finally:
+            server.kill()
