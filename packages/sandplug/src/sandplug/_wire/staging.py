@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import functools
 import itertools
+import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol, TypeVar
 
@@ -17,6 +18,9 @@ from .frames import Answer, malformed
 from .state import SandboxState
 
 T = TypeVar("T")
+
+_NOT_PLAIN = re.compile(rb"[^\n -\[\]-~]")
+_MOST_ESCAPES = 3000  # More would take longer than base64 takes to start.
 
 
 class Sender(Protocol):
@@ -54,6 +58,8 @@ async def pack(client: Sender, envelope: Envelope) -> None:
         )
     elif _goes_as_text(envelope, payload):
         envelope.source = "+" + scripts.quote_raw(payload).decode()
+    elif escaped := _as_escaped_text(envelope, payload):
+        envelope.source = "%" + scripts.quote_raw(escaped).decode()
     elif len(payload) > inline:  # Across a network, stdin takes requests of its own.
         envelope.source, envelope.stdin = "stdin", payload
     else:
@@ -65,6 +71,14 @@ def _goes_as_text(envelope: Envelope, payload: bytes) -> bool:
     fits = len(payload) + 3 * payload.count(b"'") < _room_for_data(envelope)
     quoted_again = envelope.call.is_job or envelope.state.switched_user
     return fits and not quoted_again and scripts.is_plain(payload)
+
+
+def _as_escaped_text(envelope: Envelope, payload: bytes) -> bytes | None:
+    """For `printf %b`, a builtin: source code has a few tabs, CRs or accents, and no NUL."""
+    if envelope.call.is_job or len(payload) > _room_for_data(envelope) or b"\0" in payload:
+        return None
+    escaped, count = _NOT_PLAIN.subn(lambda found: b"\\0%03o" % found[0][0], payload, _MOST_ESCAPES)
+    return escaped if count < _MOST_ESCAPES and _goes_as_text(envelope, escaped) else None
 
 
 def _inline_bytes(envelope: Envelope) -> int:

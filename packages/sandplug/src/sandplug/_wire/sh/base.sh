@@ -1,7 +1,8 @@
 # Every request starts with this. The client has assigned the request's variables above it.
 #   token    unique to the request; marks its frame and separates the fields of its reply
 #   workdir  empty until the client has learnt where the transport's commands start
-#   source   where the payload is: "stdin", a folder of staged pieces, "=base64" or "+text"
+#   source   where the payload is: "stdin", a folder of staged pieces, "=base64", "+text" or
+#            "%text" with escapes
 
 export LC_ALL=C PATH="$PATH:/usr/bin:/bin"
 unset CDPATH GREP_OPTIONS POSIXLY_CORRECT TAR_OPTIONS
