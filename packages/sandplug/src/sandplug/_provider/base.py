@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -35,6 +36,11 @@ class Launch:
     mark: str
     labels: Mapping[str, str]
     keep: bool
+
+    @staticmethod
+    def is_mark(name: str) -> bool:
+        """Whether a name is a mark, for what can carry one only as its name."""
+        return bool(re.fullmatch(r"sp\d+-[0-9a-f]{16}-[kos][0-9a-f-]*", name))
 
 
 class Provider(ABC, Generic[OptionsT]):

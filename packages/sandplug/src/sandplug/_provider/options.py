@@ -6,7 +6,7 @@ import posixpath
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import PurePath
-from typing import Annotated, ClassVar, Self, cast
+from typing import Annotated, Any, ClassVar, Self, cast
 
 from pydantic import (
     AfterValidator,
@@ -29,6 +29,7 @@ _NAMED_HOST = re.compile(r"(localhost|(\*|[\w-]+)(\.[\w-]+)+)(:\d{1,5})?", re.A 
 _USER = re.compile(r"\w[\w.@$-]{0,63}(:\w[\w.@$-]{0,63})?", re.A)
 # Their checks are part of their types, so that a provider's own field of such a name has none.
 _ADDED_LATER = ("dockerfile", "hidden_env", "user", "volumes")
+_NOT_RECORDED = ("env", "labels", "snapshot", "timeout", "workdir")
 
 
 def check_variables(env: Mapping[str, str]) -> None:
@@ -186,12 +187,24 @@ class Options(BaseModel):
                 raise ConfigError(f"${name} cannot go into a header: it is not printable ASCII.")
         return {name: SecretStr(value) for name, value in values.items()}
 
+    def recorded(self) -> dict[str, Any]:
+        """What to store, as JSON, for `SupportsRecordedOptions`. No secret is in it.
+
+        It has the `ttl`, and the other options that a fork takes over and that are not defaults.
+        """
+        left_out = {*_NOT_RECORDED, *self.connection_options, *self.replaced_by_snapshot}
+        values = self.model_dump(mode="json", exclude=left_out, exclude_defaults=True)
+        return {"network": self.network, "ttl": self.ttl, **values}
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.is_common("dockerfile") and self.dockerfile and (self.image or self.snapshot):
             raise ValueError("give only one of dockerfile, image and snapshot")
         if self.is_common("hidden_env") and (both := self.env.keys() & self.hidden_env):
             raise ValueError(f"{min(both)} is in both env and hidden_env")
+        is_closed = self.network is False and "network" in self.model_fields_set
+        if self.is_common("hidden_env") and self.hidden_env and is_closed:
+            raise ValueError("hidden_env needs a network: list its hosts in place of network=off")
         return self
 
     @field_validator("image")
