@@ -35,6 +35,7 @@ nav:
       - files.md
       - lifecycle.md
       - sessions.md
+      - fleet.md
       - cli.md
       - security.md
   - Providers:
