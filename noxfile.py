@@ -204,8 +204,8 @@ def rust_coreutils(session):
     """The whole contract with rust-coreutils in place of GNU's. It needs mmdebstrap."""
     root = SHARED.with_name("debian-13")
     if not (root / "usr/bin/coreutils").exists():
-        packages = "base-files,bash,dash,findutils,grep,gzip,mawk,procps,python3,rust-coreutils,"
-        packages += "sed,tar,util-linux"
+        packages = "base-files,bash,busybox,dash,findutils,grep,gzip,mawk,procps,python3,"
+        packages += "rust-coreutils,sed,tar,util-linux"
         session.run("mmdebstrap", "--variant=extract", f"--include={packages}", "trixie", root)
     session.env["RUST_COREUTILS_ROOT"] = str(root)
     run(session, "pytest", "--rules=all", "tests/kit/on_rust_coreutils.py", *session.posargs)

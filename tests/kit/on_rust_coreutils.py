@@ -19,7 +19,7 @@ from tests.support.backends import Inside
 def rust_backend():
     root = Path(os.environ["RUST_COREUTILS_ROOT"])
     utilities = {path.name: "coreutils" for path in root.glob("usr/lib/cargo/bin/coreutils/*")}
-    for name, program in {**utilities, "awk": "mawk"}.items():
+    for name, program in {**utilities, "awk": "mawk", "stty": "busybox"}.items():
         with contextlib.suppress(FileExistsError):
             (root / "usr/bin" / name).symlink_to(program)
     with create_sandbox("local", rootfs=root) as outer:
