@@ -31,6 +31,7 @@ def serving(server):
 
 class Proxy(socketserver.ThreadingTCPServer):
     """Passes connections on to the engine, and notes each request with its ids starred out.
+    The version in its path goes into `versions`.
 
     The engine carries out the next request that matches `lose`, but its reply is dropped.
     `rewrite` maps bytes in replies to others of the same length.
@@ -43,6 +44,7 @@ class Proxy(socketserver.ThreadingTCPServer):
         self.engine, self.tls = engine, tls
         self.host = f"tcp://127.0.0.1:{self.server_address[1]}"
         self.requests, self.lose, self.rewrite = [], None, {}
+        self.versions = set()
 
     def finish_request(self, client, _):
         with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
@@ -56,7 +58,8 @@ class Proxy(socketserver.ThreadingTCPServer):
             first = client.recv(65536)
             upstream.sendall(first)
             line = re.match(rb"[^?\r]*?(?=\?| HTTP)", first)[0].decode()
-            self.requests.append(re.sub(r"[0-9a-f]{12,}", "*", line))
+            self.versions.update(re.findall(r"/v([\d.]+)/", line))
+            self.requests.append(re.sub(r"[0-9a-f]{12,}", "*", re.sub(r"/v[\d.]+/", "/", line)))
             lost = self.lose == self.requests[-1]
             if lost:
                 self.lose = None

@@ -138,7 +138,8 @@ def test_forms_of_an_address(host, meaning):
 @pytest.mark.parametrize(
     ("options", "error", "cause"),
     [
-        ({"host": "ssh://me@localhost"}, UnsupportedError, "ssh -NL"),
+        ({"host": "ssh://me:hunter2@localhost"}, ConfigError, "by key"),
+        ({"host": "ssh://-oProxyCommand=x"}, ConfigError, "over SSH"),
         ({"host": "tcp://me:hunter2@localhost"}, ConfigError, "must be unix"),
         ({"host": "tcp://localhost:port"}, ConfigError, "must be unix"),
         ({"host": "fd://"}, ConfigError, "must be unix"),

@@ -33,11 +33,23 @@ def add_program(root, name):
         shutil.copy(path, root / path[1:])
 
 
-def test_commands_have_no_capabilities_and_no_network(sandbox):
+def test_root_has_what_a_package_manager_needs_and_no_network(sandbox):
     status = sandbox.execute("cat /proc/self/status; echo links: $(ls /sys/class/net).").output
+    assert re.findall(r"Cap(?:Eff|Bnd):\s+(\w+)", status) == ["00000000000000db"] * 2
+    assert "links: lo." in status
+    line = (
+        "touch theirs; chown agent theirs; chmod 400 theirs; echo x >theirs; su agent -c 'id -un'"
+    )
+    assert sandbox.execute(line).output == "agent\n"
+    assert "0" * 16 in sandbox.execute("grep CapEff /proc/self/status", user="agent").output
+
+
+@pytest.mark.parametrize("options", [{"cap_add": "none"}, {"user": "agent"}], ids=str)
+def test_otherwise_there_are_no_capabilities_and_no_way_to_gain_any(engine, options):
+    with create_sandbox(engine.spec, **options) as sandbox:
+        status = sandbox.execute("cat /proc/self/status").output
     assert re.findall(r"Cap(?:Eff|Bnd):\s+(\w+)", status) == ["0" * 16] * 2
     assert re.search(r"NoNewPrivs:\s+1", status)
-    assert "links: lo." in status
 
 
 def test_an_init_process_reaps_orphans(sandbox):
@@ -57,7 +69,10 @@ def test_limits_reach_the_kernel(engine):
         files = "pids.max pids/pids.max cpu.max cpu/cpu.cfs_quota_us"
         seen = sb.execute(f"cd /sys/fs/cgroup; cat {files} 2>&-; grep CapEff /proc/self/status")
         assert {"77", "90000", "0000000000000001"} <= set(seen.output.split())
-        assert sb.execute("dd if=/dev/zero of=/dev/null bs=200M count=1").exit_code == 137
+        hungry = sb.execute("dd if=/dev/zero of=/dev/null bs=200M count=1")
+        assert (hungry.exit_code, hungry.out_of_memory) == (137, True)
+        killed = sb.execute("kill -9 $$")
+        assert (killed.exit_code, killed.out_of_memory) == (137, False)
         assert sb.execute("echo alive").output == "alive\n"
 
 
@@ -145,7 +160,7 @@ def test_other_containers_are_never_listed_or_attached_to(engine, sandbox):
         ({"host": "unix:///a", "context": "b"}, "its own address"),
         ({"memory": "2m"}, "16MiB"),
         ({"cap_add": "all"}, "each capability"),
-        ({"network": "example.com"}, "on or off"),
+        ({"network": "https://example.com/"}, "no scheme or path"),
         ({"gpu": "a100"}, "gpu"),
     ],
 )

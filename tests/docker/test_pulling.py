@@ -4,7 +4,7 @@ import os
 import pytest
 
 from sandplug import AuthError, ConfigError, create_sandbox, open_sandbox
-from sandplug_docker._images import _registry_of
+from sandplug_docker._logins import _registry_of
 from tests.docker.doubles import Registry, serving
 from tests.support.podman import archive_of
 

@@ -10,7 +10,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sandplug import ConfigError, ProviderError, UnsupportedError, create_sandbox, open_sandbox
+from sandplug import (
+    ConfigError,
+    ProviderError,
+    UnsupportedError,
+    create_sandbox,
+    list_sandboxes,
+    open_sandbox,
+)
 from sandplug_docker._archives import put_file
 from sandplug_docker._engine import Frames
 from tests.docker.doubles import Proxy, serving
@@ -32,20 +39,20 @@ def proxied(proxy, sandbox):
         yield proxied
 
 
-def test_a_command_or_file_operation_is_one_exec(proxy, proxied):
+def test_commands_and_file_operations_share_one_exec(proxy, proxied):
     data = os.urandom(2**20)
     assert proxied.execute("echo hi").output == "hi\n"
     assert proxy.requests == EXEC
     proxied.write("file", data)
     assert proxied.read_bytes("file") == data
-    assert proxy.requests == EXEC * 3
+    assert proxy.requests == EXEC
 
 
 def test_large_data_travels_as_archives(proxy, proxied):
     data = os.urandom(9 * 2**20)
     proxy.lose = PUT
     proxied.write("large", data)
-    assert proxy.requests == [*EXEC, *[PUT] * 4, *EXEC]
+    assert proxy.requests == [*EXEC, *[PUT] * 4]
     assert proxied.read_bytes("large") == data
 
 
@@ -121,3 +128,11 @@ def test_frames_may_be_cut_anywhere(written, size):
     output = b"".join(frames.feed(stream[at : at + size]) for at in range(0, len(stream), size))
     assert output == b"".join(data for kind, data in written if kind == 1)
     assert frames.complaint == b"".join(data for kind, data in written if kind == 2)[:1000]
+
+
+@pytest.mark.parametrize(("theirs", "used"), [("1.41", "1.41"), ("1.40", "1.40"), ("1.99", "1.47")])
+def test_the_newest_version_that_both_sides_know_is_used(proxy, theirs, used):
+    proxy.rewrite = {b"Api-Version: 1.41": f"Api-Version: {theirs}".encode()}
+    list_sandboxes("docker", host=proxy.host)
+    assert proxy.requests == ["GET /_ping", "GET /containers/json"]
+    assert proxy.versions == {used}

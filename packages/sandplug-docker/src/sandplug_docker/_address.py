@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
 import ssl
 import sys
 from dataclasses import dataclass, field, replace
@@ -28,6 +29,7 @@ _USER_SOCKETS = (
     "$TMPDIR/podman/podman-machine-default-api.sock",
     "~/.local/share/containers/podman/machine/podman.sock",
 )
+_SSH_DESTINATION = re.compile(r"(\w[\w.-]*@)?(\w[\w.-]*|\[[\da-fA-F:]+\])(:\d{1,5})?(/[\w./@+-]*)?")
 _WINDOWS_PIPE = "npipe:////./pipe/docker_engine"
 
 
@@ -36,7 +38,7 @@ class Address:
     """Where an engine listens.
 
     Attributes:
-        target: A path for `unix` and `npipe`, a host name for `tcp`.
+        target: A path for `unix` and `npipe`, a host name for `tcp`, the rest of the URL for `ssh`.
         location: The options that lead another process to the same engine.
     """
 
@@ -49,7 +51,9 @@ class Address:
 
     @property
     def is_local(self) -> bool:
-        return self.scheme != "tcp" or self.target in ("localhost", "127.0.0.1", "::1")
+        if self.scheme == "tcp":
+            return self.target in ("localhost", "127.0.0.1", "::1")
+        return self.scheme != "ssh"
 
 
 def find_engine(options: DockerOptions) -> Address:
@@ -141,10 +145,7 @@ def _split(url: str) -> tuple[str, str, int | None]:
         scheme, rest = "unix" if url.startswith("/") else "tcp", url
     scheme = scheme.lower()
     if scheme == "ssh":
-        raise UnsupportedError(
-            "ssh:// engines are not supported. Forward the socket with `ssh -NL "
-            "~/engine.sock:/var/run/docker.sock HOST`, and set DOCKER_HOST=unix://$HOME/engine.sock."
-        )
+        return scheme, _ssh_destination(rest), None
     if scheme == "unix" and rest:
         return scheme, rest, None
     if scheme == "npipe" and rest:
@@ -157,9 +158,20 @@ def _split(url: str) -> tuple[str, str, int | None]:
     except ValueError:
         pass
     raise ConfigError(
-        "The engine's address (host, or DOCKER_HOST) must be unix:///PATH, tcp://HOST:PORT "
-        "or npipe:////./pipe/NAME."
+        "The engine's address (host, or DOCKER_HOST) must be unix:///PATH, tcp://HOST:PORT, "
+        "ssh://HOST or npipe:////./pipe/NAME."
     )
+
+
+def _ssh_destination(text: str) -> str:
+    if sys.platform == "win32":
+        raise UnsupportedError(
+            "ssh:// engines are not supported on Windows. Forward the socket with `ssh -NL "
+            "2375:/var/run/docker.sock HOST`, and set DOCKER_HOST=tcp://localhost:2375."
+        )
+    if not _SSH_DESTINATION.fullmatch(text):
+        raise ConfigError("An engine over SSH is at ssh://[USER@]HOST[:PORT][/SOCKET], by key.")
+    return text.rstrip("/")
 
 
 def _tls(folder: Path, *, verify: bool) -> ssl.SSLContext:

@@ -2,35 +2,48 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Sequence
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
+from typing import Any
 
-from sandplug import Endpoint, ProviderError, UnsupportedError
+from sandplug import Endpoint, ProviderError, SandboxGoneError, UnsupportedError
 from sandplug.provider import (
     Connection,
+    Gateway,
     Limits,
     Reply,
     Request,
     Stream,
+    SupportsDeniedHosts,
     SupportsEndpoint,
     SupportsExtend,
     SupportsPause,
+    SupportsRecordedOptions,
     SupportsSnapshot,
+    SupportsSnapshotLabels,
     SupportsStreams,
     SupportsTransfer,
     explaining,
 )
 
-from . import _archives, _containers, _images, _scripts, _streams
+from . import _archives, _containers, _filtering, _images, _relay, _scripts, _streams
 from ._containers import Container
-from ._engine import MAX_OUTPUT_BYTES, Engine, EngineError
-from ._relay import Relay
+from ._engine import MAX_OUTPUT_BYTES, Engine, EngineError, Place
 
 _HAS_RELAY = ["/bin/sh", "-c", "command -v bash || command -v nc || echo neither"]
 
 
-class ExecConnection(Connection, SupportsEndpoint, SupportsExtend, SupportsPause, SupportsStreams):
+class ExecConnection(
+    Connection,
+    SupportsDeniedHosts,
+    SupportsEndpoint,
+    SupportsExtend,
+    SupportsPause,
+    SupportsRecordedOptions,
+    SupportsStreams,
+):
     """Does everything through programs in the container, which works under any runtime."""
 
     def __init__(self, engine: Engine, container: Container) -> None:
@@ -48,32 +61,44 @@ class ExecConnection(Connection, SupportsEndpoint, SupportsExtend, SupportsPause
         self.location = engine.address.location
         self.native = self._engine = engine
         self._container = container
-        self._user = container.record.user
-        self._relays: dict[int, Relay] = {}
-        self._lock = threading.Lock()
+        self._place = Place(container.id, container.record.user, container.settings.env)
 
     def run(self, request: Request) -> Reply:
         argv, stdin = request.argv, request.stdin
         if stdin:
             argv = _scripts.argv("feed", request.command, len(stdin), MAX_OUTPUT_BYTES)
             stdin += b"\n"  # The engine would hold back a last byte that is a detach key.
-        return Reply(self._exec(request.user or self._user, argv, stdin, request.timeout))
+        place = dataclasses.replace(self._place, user=request.user or self._place.user)
+        return Reply(self._exec(place, argv, stdin, request.timeout))
 
     def open_stream(self, argv: Sequence[str], *, pty: tuple[int, int] | None = None) -> Stream:
         with self._explaining():
-            return _streams.open_stream(self._engine, self.id, self._user, argv, pty)
+            return _streams.open_stream(self._engine, self._place, argv, pty)
 
     def destroy(self) -> None:
         _containers.remove(self._engine, self.id)
+        _relay.close_all(self.id)
+        if self._container.settings.has_gateway and os.name == "posix":
+            Gateway.stop(_filtering.folder_of(self.id))
 
-    def close(self) -> None:
-        with self._lock:
-            while self._relays:
-                self._relays.popitem()[1].close()
+    def recorded_options(self) -> Mapping[str, Any]:
+        return self._container.settings.options
+
+    def denied_hosts(self) -> list[str]:
+        if not self._container.settings.has_gateway:
+            return []
+        try:
+            return Gateway.denied_hosts(_filtering.folder_of(self.id))
+        except SandboxGoneError:
+            _containers.find(self._engine, self.id)
+            raise UnsupportedError(
+                "Only the machine and the user that made this sandbox can ask its gateway."
+            ) from None
 
     def extend(self, ttl: float) -> None:
         container = self._container
-        said = self._exec(_scripts.TIMER_USER, _scripts.argv("extend", _scripts.seconds(ttl)))
+        timer = Place(self.id, _scripts.TIMER_USER)
+        said = self._exec(timer, _scripts.argv("extend", _scripts.seconds(ttl)))
         if b"extended" not in said:
             _containers.find(self._engine, self.id)
             reason = said.decode(errors="replace").strip() or "no new timer would start"
@@ -97,10 +122,10 @@ class ExecConnection(Connection, SupportsEndpoint, SupportsExtend, SupportsPause
         return Endpoint(f"http://127.0.0.1:{self._published(port) or self._relayed(port)}")
 
     def _exec(
-        self, user: str, argv: Sequence[str], stdin: bytes = b"", timeout: float = 120
+        self, place: Place, argv: Sequence[str], stdin: bytes = b"", timeout: float = 120
     ) -> bytes:
         with self._explaining():
-            return self._engine.output_of(self.id, user, argv, stdin, timeout)
+            return self._engine.output_of(place, argv, stdin, timeout)
 
     def _explaining(self) -> AbstractContextManager[None]:
         """Engines differ in how they report a container's state, so ask for it."""
@@ -128,18 +153,14 @@ class ExecConnection(Connection, SupportsEndpoint, SupportsExtend, SupportsPause
         remedy = f"Create the sandbox with network=on and ports={port}."
         if self._engine.address.scheme == "npipe":
             raise UnsupportedError(f"A named pipe cannot relay a port. {remedy}")
-        argv = _scripts.argv("relay", port)
-        with self._lock:
-            if port not in self._relays:
-                if self._exec(self._user, _HAS_RELAY).strip() == b"neither":
-                    raise UnsupportedError(f"Relaying a port needs bash or nc inside. {remedy}")
-                self._relays[port] = Relay(
-                    lambda: self._engine.start(self.id, self._user, argv, stdin=True)[1]
-                )
-            return self._relays[port].port
+        if known := _relay.find(self.id, port):
+            return known
+        if self._exec(self._place, _HAS_RELAY).strip() == b"neither":
+            raise UnsupportedError(f"Relaying a port needs bash or nc inside. {remedy}")
+        return _relay.start(self._engine, self._place, port)
 
 
-class ArchiveConnection(ExecConnection, SupportsSnapshot, SupportsTransfer):
+class ArchiveConnection(ExecConnection, SupportsSnapshot, SupportsSnapshotLabels, SupportsTransfer):
     """For runtimes under which the engine sees the container's files as they are."""
 
     def put_file(self, path: str, data: bytes) -> None:
@@ -151,5 +172,8 @@ class ArchiveConnection(ExecConnection, SupportsSnapshot, SupportsTransfer):
             return _archives.get_file(self._engine, self.id, path, limit)
 
     def snapshot(self) -> str:
+        return self.labelled_snapshot({})
+
+    def labelled_snapshot(self, labels: Mapping[str, str]) -> str:
         _containers.find(self._engine, self.id)
-        return _images.commit(self._engine, self.id, self._user)
+        return _images.commit(self._engine, self.id, self._place.user, labels)

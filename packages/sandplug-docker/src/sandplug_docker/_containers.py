@@ -13,16 +13,18 @@ import math
 import re
 import time
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from typing import Any
 
 from sandplug import ProviderError, SandboxGoneError, SandboxInfo
 from sandplug.provider import MARK_LABEL
 
+from . import _endings
 from ._engine import Engine, EngineError, describe
 
 RECORD_LABEL = "sandplug-docker"
+_SETTINGS_LABEL = "sandplug-docker-settings"
 _START_SECONDS = 300  # How long a container may take from creation to running.
 _REMOVAL_SECONDS = 60
 
@@ -41,6 +43,26 @@ class Record:
 
 
 @dataclass(frozen=True)
+class Settings:
+    """`options` are for a fork to inherit. `env` is the gateway's, and stays out of snapshots."""
+
+    options: Mapping[str, Any] = field(default_factory=dict)
+    env: Mapping[str, str] = field(default_factory=dict)
+    has_gateway: bool = False
+
+    def as_label(self, mark: str) -> dict[str, str]:
+        return {_SETTINGS_LABEL: json.dumps({"mark": mark, **asdict(self)})}
+
+    @classmethod
+    def of(cls, labels: Mapping[str, str], mark: str) -> Settings:
+        """A container of version 0.1 has none, or only the one that its image came with."""
+        stored = json.loads(labels.get(_SETTINGS_LABEL, "{}"))
+        if "mark" not in stored or stored["mark"] != mark:
+            return cls()
+        return cls(stored["options"], stored["env"], stored["has_gateway"])
+
+
+@dataclass(frozen=True)
 class Container:
     id: str
     mark: str
@@ -49,10 +71,22 @@ class Container:
     expires: float
     labels: Mapping[str, str]
     record: Record
+    settings: Settings
 
     @property
     def is_alive(self) -> bool:
         return self.state in ("running", "paused")
+
+
+def is_transparent(runtime: str) -> bool:
+    """gVisor and Kata may keep a container's files and network where the engine misses them."""
+    return runtime.rpartition("/")[2] in (
+        "runc",
+        "crun",
+        "youki",
+        "nvidia",
+        "io.containerd.runc.v2",
+    )
 
 
 def name_for(mark: str, lifetime: float) -> str:
@@ -61,18 +95,24 @@ def name_for(mark: str, lifetime: float) -> str:
 
 def find(engine: Engine, container_id: str) -> Container:
     """Raises `SandboxGoneError` unless it is a live sandbox."""
-    container = None
+    container = found = reason = None
     # The engine would take any prefix of an id, and so perhaps another container.
-    if re.fullmatch(r"[0-9a-f]{12,64}", container_id) and (found := inspect(engine, container_id)):
+    is_id = re.fullmatch(r"[0-9a-f]{12,64}", container_id)
+    if is_id and (found := inspect(engine, container_id)):
         created = datetime.fromisoformat(found["Created"]).timestamp()
         state, labels = found["State"]["Status"], found["Config"]["Labels"]
         container = _recognise(found["Id"], found["Name"], state, created, labels)
-    if not container or _removed_if_overdue(engine, container) or not container.is_alive:
-        raise SandboxGoneError(
-            f"The engine at {engine.address.url} has no sandbox {container_id}: it has expired, "
-            "was destroyed or never existed."
-        )
-    return container
+    if container and _removed_if_overdue(engine, container):
+        reason = "expired"
+    elif container and container.is_alive:
+        return container
+    elif is_id and (container or not found):
+        reason = _endings.reason_for(engine, container_id)
+    raise SandboxGoneError(
+        f"The engine at {engine.address.url} has no sandbox {container_id}: "
+        f"{_endings.EXPLANATIONS[reason]}.",
+        reason=reason,
+    )
 
 
 def listed(engine: Engine, labels: Mapping[str, str]) -> Iterator[SandboxInfo]:
@@ -117,9 +157,11 @@ def _recognise(
             return None
         record = Record(stored["user"], stored["workdir"], stored["runtime"], stored["labels"])
         asked = {name: labels[name] for name in record.labels}
+        settings = Settings.of(labels, mark)
     except (ValueError, LookupError, TypeError):
         return None
-    return Container(full_id[:12], mark, state, created, created + int(lifetime), asked, record)
+    expires = created + int(lifetime)
+    return Container(full_id[:12], mark, state, created, expires, asked, record, settings)
 
 
 def _removed_if_overdue(engine: Engine, container: Container) -> bool:

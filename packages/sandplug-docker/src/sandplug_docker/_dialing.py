@@ -11,6 +11,7 @@ from typing import Any, cast
 from sandplug import AuthError, ProviderError, SandboxError, UnsupportedError
 
 from ._address import Address
+from ._ssh import SshConnection
 
 _CONNECT_SECONDS = 15.0
 
@@ -19,7 +20,10 @@ def dial(address: Address, timeout: float) -> socket.socket:
     try:
         if address.scheme == "npipe":
             return cast(socket.socket, _Pipe(address.target))
-        stream = _unix(address.target) if address.scheme == "unix" else _tcp(address)
+        if address.scheme == "ssh":
+            stream: socket.socket = SshConnection(address.target)
+        else:
+            stream = _unix(address.target) if address.scheme == "unix" else _tcp(address)
     except OSError as error:
         raise explain(address, error) from error
     stream.settimeout(timeout)

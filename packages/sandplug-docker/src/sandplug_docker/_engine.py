@@ -1,8 +1,4 @@
-"""Requests to the Docker Engine API.
-
-Paths carry no version: no one version suits both an old Podman and a new Docker, and the fields
-used here are the same in all of them.
-"""
+"""Requests to the Docker Engine API."""
 
 from __future__ import annotations
 
@@ -10,11 +6,14 @@ import contextlib
 import email.utils
 import http.client
 import json
+import os
+import re
 import socket
 import struct
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass, field
+from typing import IO, Any
 from urllib.parse import urlencode
 
 from sandplug import AuthError, ProviderError
@@ -23,6 +22,7 @@ from ._address import Address
 from ._dialing import dial, explain
 
 MAX_OUTPUT_BYTES = 16 * 2**20
+_NEWEST_VERSION = (1, 47)
 # Engines take Ctrl-P, Ctrl-Q in the input as a wish to detach. That cannot be turned off, only
 # moved to keys that nobody types. The first of them, if it comes alone, waits for the next byte.
 _DETACH_KEYS = ",".join(["ctrl-^", "ctrl-_", "ctrl-]"] * 4)
@@ -37,12 +37,23 @@ class EngineError(ProviderError):
         self.status = status
 
 
+@dataclass(frozen=True)
+class Place:
+    """Where a program starts, as whom, and with which variables beside the image's."""
+
+    container: str
+    user: str
+    env: Mapping[str, str] = field(default_factory=dict)
+
+
 class Engine:
     """`sb.native`. Each request has a connection of its own, so threads and forks share nothing."""
 
     def __init__(self, address: Address) -> None:
         self.address = address
+        self.is_podman = False  # Known after the first request.
         self._clock_offset = 0.0
+        self._prefix: str | None = None
 
     def __repr__(self) -> str:
         return f"<Engine {self.address.url}>"
@@ -72,19 +83,26 @@ class Engine:
         query: Mapping[str, object] | None = None,
         headers: Mapping[str, str] | None = None,
         timeout: float = 120,
+        archive: IO[bytes] | None = None,
     ) -> Iterator[http.client.HTTPResponse]:
-        """A reply to read as it comes."""
+        """A reply to read as it comes. `archive` is a file to send in place of `body`."""
         target = f"{path}?{urlencode(query)}" if query else path
+        extra = dict(headers or {})
+        if archive:
+            body, extra["Content-Length"] = b"", str(archive.seek(0, os.SEEK_END))
+            archive.seek(0)
+        request = self._request(method, self._versioned(target, timeout), body, extra)
         with self._translating(), contextlib.closing(dial(self.address, timeout)) as stream:
-            stream.sendall(self._request(method, target, body, headers or {}))
+            stream.sendall(request)
+            while archive and (piece := archive.read(2**20)):
+                stream.sendall(piece)
             with http.client.HTTPResponse(stream, method=method) as response:
                 self._check(response)
                 yield response
 
     def start(
         self,
-        container: str,
-        user: str,
+        place: Place,
         argv: Sequence[str],
         *,
         stdin: bool,
@@ -95,12 +113,15 @@ class Engine:
 
         That takes the program's input and gives its output: for `Frames`, or raw on a terminal.
         """
-        spec = {"Cmd": argv, "User": user, "Tty": tty, "DetachKeys": _DETACH_KEYS}
+        spec = {"Cmd": argv, "User": place.user, "Tty": tty, "DetachKeys": _DETACH_KEYS}
+        spec |= {"Env": [f"{name}={value}" for name, value in place.env.items()]}
         spec |= {"AttachStdin": stdin, "AttachStdout": True, "AttachStderr": True}
-        session = self.call("POST", f"/containers/{container}/exec", spec, timeout=timeout)["Id"]
+        path = f"/containers/{place.container}/exec"
+        session = self.call("POST", path, spec, timeout=timeout)["Id"]
         upgrade = {"Connection": "Upgrade", "Upgrade": "tcp"}
         body = {"Detach": False, "Tty": tty}
-        request = self._request("POST", f"/exec/{session}/start", body, upgrade)
+        target = self._versioned(f"/exec/{session}/start", timeout)
+        request = self._request("POST", target, body, upgrade)
         with self._translating(), contextlib.ExitStack() as on_failure:
             stream = dial(self.address, timeout)
             on_failure.callback(stream.close)
@@ -115,21 +136,32 @@ class Engine:
 
     def output_of(
         self,
-        container: str,
-        user: str,
+        place: Place,
         argv: Sequence[str],
         stdin: bytes = b"",
         timeout: float = 120,
     ) -> bytes:
         """What a program prints, or else what it complains of. All input is sent first."""
         frames, output = Frames(), bytearray()
-        _, stream = self.start(container, user, argv, stdin=bool(stdin), timeout=timeout)
+        _, stream = self.start(place, argv, stdin=bool(stdin), timeout=timeout)
         with self._translating(), contextlib.closing(stream):
             if stdin:
                 stream.sendall(stdin)
             while len(output) <= MAX_OUTPUT_BYTES and (data := stream.recv(2**18)):
                 output += frames.feed(data)
         return bytes(output) or frames.complaint
+
+    def _versioned(self, target: str, timeout: float) -> str:
+        """In the newest version that both sides know. No one version suits every engine."""
+        if re.match(r"/(_ping|v\d)", target):
+            return target
+        if self._prefix is None:
+            with self.open("GET", "/_ping", timeout=timeout) as response:
+                theirs = re.fullmatch(r"(\d+)\.(\d+)", response.headers.get("Api-Version", ""))
+                self.is_podman = "Libpod-Api-Version" in response.headers
+            shared = theirs and min(_NEWEST_VERSION, (int(theirs[1]), int(theirs[2])))
+            self._prefix = f"/v{shared[0]}.{shared[1]}" if shared else ""
+        return self._prefix + target
 
     @contextlib.contextmanager
     def _translating(self) -> Iterator[None]:

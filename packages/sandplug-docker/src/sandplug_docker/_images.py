@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-import base64
 import contextlib
 import json
 import logging
 import re
 import secrets
-import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from sandplug import AuthError, ConfigError, ProviderError, SandboxError, SnapshotInfo
 
-from ._address import client_config
+from . import _logins
 from ._engine import Engine, EngineError, describe
 
 logger = logging.getLogger("sandplug.docker")
 
 _SNAPSHOTS = "localhost/sandplug-snapshot"
+_LABELS = "sandplug-snapshot-labels"
 _SNAPSHOT_ID = re.compile(r"[0-9a-f]{16}")
-_HUB = "https://index.docker.io/v1/"  # The key under which `docker login` files Docker Hub.
 _SLOW_SECONDS = 1800
 _DENIED = re.compile(r"unauthorized|denied|authentication required|credentials|password", re.I)
 _MISSING = re.compile(r"manifest unknown|name unknown|not found|does not exist|no matching", re.I)
@@ -52,11 +50,13 @@ def find_snapshot(engine: Engine, snapshot_id: str, base: str | None) -> dict[st
     return image
 
 
-def commit(engine: Engine, container: str, user: str) -> str:
+def commit(engine: Engine, container: str, user: str, labels: Mapping[str, str]) -> str:
     snapshot_id = secrets.token_hex(8)
-    # The container's own user is the timer's. Podman fails without a body.
+    # The container's own user is the timer's. In hex, no label can be read as an instruction.
+    changes = f"USER {user}\nLABEL {_LABELS}={json.dumps(dict(labels)).encode().hex()}"
     query = {"container": container, "repo": _SNAPSHOTS, "tag": snapshot_id, "pause": "true"}
-    engine.call("POST", "/commit", {}, timeout=_SLOW_SECONDS, changes=f"USER {user}", **query)
+    # Podman fails without a body.
+    engine.call("POST", "/commit", {}, timeout=_SLOW_SECONDS, changes=changes, **query)
     return snapshot_id
 
 
@@ -65,7 +65,9 @@ def list_snapshots(engine: Engine) -> Iterator[SnapshotInfo]:
         for name in image.get("RepoTags") or ():
             repository, _, tag = name.rpartition(":")
             if repository == _SNAPSHOTS and _SNAPSHOT_ID.fullmatch(tag):
-                yield SnapshotInfo(tag, image["Created"])
+                stored = (image.get("Labels") or {}).get(_LABELS)
+                labels = json.loads(bytes.fromhex(stored)) if stored else {}
+                yield SnapshotInfo(tag, image["Created"], labels)
 
 
 def delete_snapshot(engine: Engine, snapshot_id: str) -> None:
@@ -88,20 +90,25 @@ def _inspect(engine: Engine, name: str) -> dict[str, Any] | None:
 def _pull(engine: Engine, name: str) -> None:
     # With neither tag nor digest, the engine would pull every tag.
     query = {"fromImage": name if ":" in name.rpartition("/")[2] else f"{name}:latest"}
-    login = base64.urlsafe_b64encode(json.dumps(_login(_registry_of(name))).encode()).decode()
     with engine.open(
         "POST",
         "/images/create",
         query=query,
-        headers={"X-Registry-Auth": login},
+        headers=_logins.for_pull(name),
         timeout=_SLOW_SECONDS,
     ) as progress:
-        # A failure may come under status 200, as the last line.
-        for line in progress:
-            with contextlib.suppress(ValueError):
-                event = json.loads(line)
-                if problem := event.get("error") or event.get("errorDetail", {}).get("message"):
-                    raise EngineError(problem)
+        for line in said_in(progress):
+            logger.debug("%s", line)
+
+
+def said_in(progress: Iterable[bytes]) -> Iterator[str]:
+    """The output of a pull or a build. A failure may come under status 200, as the last line."""
+    for line in progress:
+        with contextlib.suppress(ValueError):
+            event = json.loads(line)
+            if problem := event.get("error") or event.get("errorDetail", {}).get("message"):
+                raise EngineError(problem)
+            yield event.get("stream") or event.get("status") or ""
 
 
 def _failed_pull(name: str, error: ProviderError) -> SandboxError:
@@ -111,38 +118,3 @@ def _failed_pull(name: str, error: ProviderError) -> SandboxError:
     if _MISSING.search(str(error)):
         return ConfigError(f"{message} Check the name and the tag.")
     return ProviderError(message, retryable=error.retryable)
-
-
-def _registry_of(name: str) -> str:
-    first, slash, _ = name.partition("/")
-    is_host = slash and (first == "localhost" or "." in first or ":" in first)
-    return first if is_host and first not in ("docker.io", "index.docker.io") else _HUB
-
-
-def _login(registry: str) -> dict[str, str]:
-    """What `docker login` stored for a registry. Public images need nothing."""
-    config = client_config()
-    if helper := (config.get("credHelpers") or {}).get(registry) or config.get("credsStore"):
-        return _ask_helper(helper, registry)
-    stored = config.get("auths") or {}
-    entry = stored.get(registry) or stored.get(f"https://{registry}") or {}
-    if token := entry.get("identitytoken"):
-        return {"identitytoken": token, "serveraddress": registry}
-    with contextlib.suppress(ValueError):
-        user, password = base64.b64decode(entry.get("auth", "")).decode().split(":", 1)
-        return {"username": user, "password": password, "serveraddress": registry}
-    return {}
-
-
-def _ask_helper(helper: str, registry: str) -> dict[str, str]:
-    command = [f"docker-credential-{helper}", "get"]
-    try:
-        done = subprocess.run(command, input=registry.encode(), capture_output=True, timeout=60)
-        found = json.loads(done.stdout)
-        user, secret = found["Username"], found["Secret"]
-    except (OSError, subprocess.TimeoutExpired, ValueError, LookupError, TypeError):
-        logger.info("%s gave no login for %s", command[0], registry)
-        return {}
-    if user == "<token>":
-        return {"identitytoken": secret, "serveraddress": registry}
-    return {"username": user, "password": secret, "serveraddress": registry}

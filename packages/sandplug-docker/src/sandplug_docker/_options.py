@@ -2,7 +2,7 @@
 
 import os
 import re
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -24,11 +24,12 @@ class DockerOptions(Options):
     cpu: float | None = Field(None, ge=0.01, description="A limit on CPU cores.")
     memory: Size | None = Field(None, description="A limit on memory, swap included.")
     network: bool | tuple[str, ...] | None = Field(
-        False, description="`on` joins the engine's default bridge."
+        False, description="`on` joins the engine's default bridge. Or a list of hosts."
     )
     processes: int = Field(4096, ge=32, description="A limit on processes and threads, in all.")
     cap_add: Annotated[tuple[str, ...], CommaSeparated] = Field(
-        (), description="Linux capabilities to keep, such as `chown,setuid`. None by default."
+        (),
+        description="Linux capabilities for root, or `none`. By default, those that `apt` needs.",
     )
     runtime: str | None = Field(
         None, min_length=1, description="An OCI runtime that the engine knows, such as `runsc`."
@@ -59,6 +60,8 @@ class DockerOptions(Options):
     @classmethod
     def _capability_names(cls, names: tuple[str, ...]) -> tuple[str, ...]:
         names = tuple(name.upper().removeprefix("CAP_") for name in names)
+        if names == ("NONE",):
+            return ()
         if "ALL" in names or not all(re.fullmatch(r"[A-Z_]+", name) for name in names):
             raise ValueError("name each capability, such as chown,setuid")
         return names
@@ -67,6 +70,11 @@ class DockerOptions(Options):
     @classmethod
     def _path_as_text(cls, path: object) -> object:
         return os.fspath(path) if isinstance(path, os.PathLike) else path
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_default_image_beside_a_dockerfile(cls, given: Any) -> Any:
+        return {"image": None} | given if given.get("dockerfile") else given
 
     @model_validator(mode="after")
     def _no_contradiction(self) -> Self:

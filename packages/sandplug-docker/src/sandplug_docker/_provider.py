@@ -16,9 +16,6 @@ from ._engine import Engine
 from ._launching import start_container
 from ._options import DockerOptions
 
-# gVisor and Kata may keep a container's changes where the engine's archive and commit miss them.
-_TRANSPARENT_RUNTIMES = {"runc", "crun", "youki", "nvidia", "io.containerd.runc.v2"}
-
 
 class DockerProvider(Provider[DockerOptions]):
     """Containers on a Docker or Podman engine."""
@@ -26,7 +23,11 @@ class DockerProvider(Provider[DockerOptions]):
     name = "docker"
     options_model = DockerOptions
     capabilities = Capabilities(
-        options=frozenset({"image", "labels", "cpu", "memory", "network", "ports", "user"}),
+        options=frozenset(
+            {"image", "dockerfile", "user", "labels", "cpu", "memory", "volumes"}
+            | {"network", "hidden_env", "ports"}
+        ),
+        allow_list=True,
         expiry="lifetime",
         snapshot=True,
         endpoint=True,
@@ -48,7 +49,7 @@ class DockerProvider(Provider[DockerOptions]):
 
     def attach(self, sandbox_id: str) -> Connection:
         container = _containers.find(self._engine, sandbox_id)
-        if container.record.runtime.rpartition("/")[2] in _TRANSPARENT_RUNTIMES:
+        if _containers.is_transparent(container.record.runtime):
             return ArchiveConnection(self._engine, container)
         self.capabilities = dataclasses.replace(self.capabilities, snapshot=False)
         return ExecConnection(self._engine, container)

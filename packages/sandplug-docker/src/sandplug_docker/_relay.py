@@ -1,4 +1,7 @@
-"""Carries connections from a local port into a container, which needs no network for it."""
+"""Carries connections from a local port into a container, which needs no network for it.
+
+A relay belongs to the process and not to a handle, so that an endpoint outlasts a session's lease.
+"""
 
 from __future__ import annotations
 
@@ -7,30 +10,57 @@ import logging
 import socket
 import ssl
 import threading
+import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 
 import anyio
 
 from sandplug import SandboxError
+from sandplug.provider import PerProcess
 
-from ._engine import Frames
+from . import _containers, _scripts
+from ._engine import Engine, Frames, Place
 
 logger = logging.getLogger("sandplug.docker")
 
 _NOT_YET = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+_CHECK_SECONDS = 30
+
+_relays: PerProcess[dict[tuple[str, int], _Relay]] = PerProcess(dict)
 
 
-class Relay:
-    """Listens on loopback until closed. `connect` opens a stream to the container's port."""
+def find(container: str, port: int) -> int | None:
+    """The local port of a relay that this process has already."""
+    relay = _relays.get().get((container, port))
+    return relay.local_port if relay else None
 
-    def __init__(self, connect: Callable[[], AbstractContextManager[socket.socket]]) -> None:
-        self._connect = connect
+
+def start(engine: Engine, place: Place, port: int) -> int:
+    relay = _Relay(engine, place, port)
+    if (first := _relays.get().setdefault((place.container, port), relay)) is relay:
+        threading.Thread(target=relay.serve, name="sandplug-docker-relay", daemon=True).start()
+    else:
+        relay.close()
+    return first.local_port
+
+
+def close_all(container: str) -> None:
+    for key in list(_relays.get()):
+        if key[0] == container and (relay := _relays.get().pop(key, None)):
+            relay.close()
+
+
+class _Relay:
+    """Listens on loopback until the container has gone."""
+
+    def __init__(self, engine: Engine, place: Place, port: int) -> None:
+        self._engine = engine
+        self._place = place
+        self._argv = _scripts.argv("relay", port)
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._listener.settimeout(1)  # Not every system wakes `accept` on closing.
         self._closed = False
-        self.port: int = self._listener.getsockname()[1]
-        threading.Thread(target=self._accept, name="sandplug-docker-relay", daemon=True).start()
+        self.local_port: int = self._listener.getsockname()[1]
 
     def close(self) -> None:
         self._closed = True
@@ -38,19 +68,29 @@ class Relay:
             self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
 
-    def _accept(self) -> None:
+    def serve(self) -> None:
+        checked = time.monotonic()
         while not self._closed:
             with contextlib.suppress(OSError):
                 client = self._listener.accept()[0]
-                threading.Thread(target=self._serve, args=[client], daemon=True).start()
+                threading.Thread(target=self._carry, args=[client], daemon=True).start()
+            if time.monotonic() - checked > _CHECK_SECONDS:
+                self._close_if_gone()
+                checked = time.monotonic()
 
-    def _serve(self, client: socket.socket) -> None:
+    def _carry(self, client: socket.socket) -> None:
         try:
-            with client, self._connect() as stream:
+            with client, self._engine.start(self._place, self._argv, stdin=True)[1] as stream:
                 # One thread serves both directions, as a TLS socket cannot be shared.
                 anyio.run(_join, client, stream)
         except SandboxError as error:
             logger.warning("Cannot relay a connection to the sandbox: %s", error)
+            self._close_if_gone()
+
+    def _close_if_gone(self) -> None:
+        with contextlib.suppress(SandboxError):  # The next look tries again.
+            if not _containers.inspect(self._engine, self._place.container):
+                close_all(self._place.container)
 
 
 async def _join(client: socket.socket, stream: socket.socket) -> None:

@@ -15,7 +15,7 @@ from sandplug import ProviderError, UnsupportedError
 from sandplug.provider import Stream
 
 from . import _scripts
-from ._engine import Engine, Frames
+from ._engine import Engine, Frames, Place
 
 T = TypeVar("T")
 
@@ -81,18 +81,18 @@ class ExecStream(Stream):
 class TerminalStream(ExecStream):
     """Engines keep a terminal open after its client has left, so a second exec hangs it up."""
 
-    def __init__(self, engine: Engine, container: str, user: str, argv: Sequence[str]) -> None:
+    def __init__(self, engine: Engine, place: Place, argv: Sequence[str]) -> None:
         self._engine = engine
         with contextlib.ExitStack() as on_failure:
             self._session, connection = engine.start(
-                container, user, _scripts.argv("terminal", *argv), stdin=True, tty=True
+                place, _scripts.argv("terminal", *argv), stdin=True, tty=True
             )
             on_failure.callback(connection.close)
             leader = _first_line(connection)
             if not leader.isdecimal():
                 raise ProviderError(f"The terminal did not start: {leader}", retryable=True)
             hangup = _scripts.argv("hangup", leader)
-            self._lifeline = engine.start(container, user, hangup, stdin=True)[1]
+            self._lifeline = engine.start(place, hangup, stdin=True)[1]
             on_failure.pop_all()
         super().__init__(connection, bytes)
 
@@ -105,13 +105,13 @@ class TerminalStream(ExecStream):
 
 
 def open_stream(
-    engine: Engine, container: str, user: str, argv: Sequence[str], pty: tuple[int, int] | None
+    engine: Engine, place: Place, argv: Sequence[str], pty: tuple[int, int] | None
 ) -> Stream:
     if engine.address.scheme == "npipe":
         raise UnsupportedError("A named pipe cannot be read and written at once.")
     if pty is None:
-        return ExecStream(engine.start(container, user, argv, stdin=True)[1], Frames().feed)
-    terminal = TerminalStream(engine, container, user, argv)
+        return ExecStream(engine.start(place, argv, stdin=True)[1], Frames().feed)
+    terminal = TerminalStream(engine, place, argv)
     try:
         terminal.resize(*pty)
         terminal.write(b"\n")  # The program starts now, and so sees the right size.
