@@ -124,9 +124,9 @@ class Connection:
         self, client: ByteStream, dial: Callable[[], Awaitable[Upstream]], sent: Sequence[Secret]
     ) -> None:
         secrets = self._policy.secrets
-        # A host that was given a value over HTTPS could repeat it over plain HTTP.
-        names = ("localhost", "127.0.0.1") if self._is_loopback else (self._host,)
-        may_know = sent or any(each.hosts.allows(name) for each in secrets for name in names)
+        # A host that was given a value over HTTPS could repeat it over plain HTTP. On loopback
+        # the name is not known yet.
+        may_know = any(self._is_loopback or each.hosts.allows(self._host) for each in secrets)
         await Exchanges(
             client,
             f"{self._host}:{self._port}",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -140,6 +141,7 @@ def as_name(text: str) -> str | None:
     return name if text.isascii() and _NAME.fullmatch(name) else None
 
 
+@functools.lru_cache(256)  # Each entry asks.
 def as_address(host: str) -> Address | None:
     try:
         return ip_address(host)
