@@ -6,8 +6,10 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from click.testing import CliRunner
 
 from sandplug import ConfigError, EditError, Sandbox, create_sandbox
+from sandplug._cli.copying import cp
 from sandplug.testing._kit.transfer import contents, fill
 from tests.support.backends import Shell, tool
 
@@ -172,3 +174,20 @@ def test_front_matter_reads_as_yaml_or_as_it_was_meant(backend, sandbox, front, 
     fill(backend.workdir, {".agents/skills/a/SKILL.md": f"---\n{front}\n---\nSteps".encode()})
     listed = sandbox.list_skills()
     assert [(skill.name, skill.description) for skill in listed] == [("a", description)], listed
+
+
+def test_skills_may_be_in_the_home(sandbox, tmp_path):
+    fill(tmp_path, {"skills/a/SKILL.md": b"---\nname: a\ndescription: b\n---\nSteps"})
+    assert sandbox.load_skill("a", ["~/skills"]) == "Steps"
+
+
+def test_cp_can_leave_files_out(tmp_path):
+    fill(tmp_path / "up", {".gitignore": b"*.log", "a.log": b"", "b.o": b"", "c": b"", "d": b""})
+    with create_sandbox("local") as sandbox:
+        for words in (
+            ["--gitignore", "--exclude", "*.o", f"{tmp_path}/up", ":~/tree"],
+            ["--exclude", ".*", "--exclude", "d", ":~/tree", f"{tmp_path}/down"],
+        ):
+            done = CliRunner().invoke(cp, ["-s", sandbox.uri, *words])
+            assert done.exit_code == 0, done.output
+    assert os.listdir(tmp_path / "down") == ["c"]

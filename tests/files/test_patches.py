@@ -146,6 +146,8 @@ HEADER = "--- a/f\n+++ b/f\n"
         (codex("*** Update File: f", "@@ absent", "-b"), "no line 'absent'"),
         (codex("*** Update File: f", "-b", "@@", "-a"), "in the file's order"),
         (codex("*** Update File: f", "-a", "*** Update File: link", "-b"), "are one file"),
+        (codex("*** Update File: f", "*** Move to: link", "+c"), "are one file"),
+        (codex("*** Delete File: f", "*** Delete File: link"), "are one file"),
         (codex("*** Update File: link", "*** Move to: n"), "cannot move a link"),
         (codex("*** Update File: legacy", "+é"), "encoding="),
         (HEADER + "@@ -1,2 +1,2 @@\n-a\nb\n+c\n", "Line 5.*'b'"),

@@ -27,9 +27,13 @@ _BAR_STEPS = 1000
     help="As `create` and `ls` print it. [default: $SANDPLUG_SANDBOX]",
 )
 @click.option("-q", "--quiet", is_flag=True, help="Show no progress bar.")
+@click.option("--gitignore", is_flag=True, help="Send no .git, and nothing that git would ignore.")
+@click.option("--exclude", multiple=True, metavar="GLOB", help="Leave this out of a tree.")
 @click.argument("source")
 @click.argument("target")
-def cp(uri: str, quiet: bool, source: str, target: str) -> None:
+def cp(
+    uri: str, quiet: bool, gitignore: bool, exclude: tuple[str, ...], source: str, target: str
+) -> None:
     """Copy a file or a tree into or out of a sandbox. A leading : marks the sandbox's side.
 
     A file goes into TARGET if that is a folder or ends in a slash. A tree is merged into TARGET
@@ -41,18 +45,20 @@ def cp(uri: str, quiet: bool, source: str, target: str) -> None:
         )
     if not (source and target):
         raise click.UsageError("A path is empty. The current folder is '.'.")
+    if gitignore and source.startswith(":"):
+        raise click.UsageError("--gitignore is for copying into a sandbox. Use --exclude.")
     require_uri(uri)
     with create_sandbox(uri) as sandbox, _progress_bar(quiet) as progress:
         if target.startswith(":"):
             remote = _remote_target(sandbox, source, target[1:] or ".")
-            os.stat(source)
-            sandbox.upload(os.path.realpath(source), remote, progress=progress)
+            sandbox.upload(source, remote, progress=progress, gitignore=gitignore, exclude=exclude)
         else:
             remote = source[1:] or "."
-            is_dir = sandbox.stat(remote).is_dir  # Raises for a link that leads nowhere.
-            if not is_dir and (target.endswith(("/", os.sep)) or os.path.isdir(target)):
+            found = sandbox.stat(remote)  # Raises for a link that leads nowhere.
+            if not found.is_dir and (target.endswith(("/", os.sep)) or os.path.isdir(target)):
                 target = os.path.join(target, os.path.basename(remote))
-            sandbox.download(_behind_link(sandbox, remote), target, progress=progress)
+            remote = _behind_link(sandbox, found.path)
+            sandbox.download(remote, target, progress=progress, exclude=exclude)
 
 
 def _behind_link(sandbox: Sandbox, path: str) -> str:

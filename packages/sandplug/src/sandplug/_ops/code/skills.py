@@ -15,7 +15,7 @@ from ..._wire.runtime import Runtime
 from ..._wire.scripts import to_text
 from .. import arguments
 from ..arguments import StrPath
-from ..files import encodings, ranges
+from ..files import encodings, listing, ranges
 from . import frontmatter
 
 _DEFAULT_FOLDER = ".agents/skills"
@@ -25,6 +25,9 @@ _SCAN_BYTES = 6_000_000
 
 async def list_skills(runtime: Runtime, directories: Sequence[StrPath] = ()) -> Listing[Skill]:
     folders = _normalise(directories)
+    if any(folder.startswith("~") for folder in folders):  # A provider's catalog needs real paths.
+        home = (await listing.stat(runtime, "~")).path.rstrip("/")
+        folders = [home + each[1:] if each.startswith("~") else each for each in folders]
     runtime.state.check_open()
     native = runtime.state.abilities.skills
     problems: list[str] = []
@@ -54,10 +57,10 @@ async def load_skill(
 ) -> str:
     if not isinstance(skill, Skill):
         name = arguments.text(skill, "skill's name")
-        listing = await list_skills(runtime, directories)
-        listed = {each.name: each for each in listing}
+        skills = await list_skills(runtime, directories)
+        listed = {each.name: each for each in skills}
         if name not in listed:
-            hint = f"{suggestion(name, listed)} {listing.warning or ''}".rstrip()
+            hint = f"{suggestion(name, listed)} {skills.warning or ''}".rstrip()
             raise FileNotFoundError(errno.ENOENT, f"There is no such skill.{hint}", name)
         skill = listed[name]
     path, advice = arguments.path(skill.path), "Use read() to page through it."
@@ -72,7 +75,7 @@ def _normalise(directories: Sequence[StrPath]) -> list[str]:
     for directory in [directories] if isinstance(directories, str | os.PathLike) else directories:
         given = arguments.path(directory)
         folder = arguments.tidy_path(given)
-        if not given.startswith("/"):
+        if not given.startswith(("/", "~/")):
             raise ConfigError(f"The skills directory {given!r} must be an absolute path.")
         if ".." in folder.split("/"):
             raise ConfigError(f"The skills directory {given!r} must not contain '..'.")

@@ -127,12 +127,13 @@ def _change(files: dict[str, _File], patches: list[FilePatch]) -> list[_File]:
         _change_one(files, patch)
     distinct = {file.path: file for file in files.values()}.values()
     changed = [f for f in distinct if f.new != f.old or (f.new is not None and f.new_mode)]
-    written: dict[bytes, _File] = {}
+    by_identity: dict[bytes, _File] = {}
     for file in changed:
-        if file.identity and file.new is not None:
-            other = written.setdefault(file.identity, file)
-            if other is not file:
-                raise EditError(f"{other.path} and {file.path} are one file. Use one name for it.")
+        other = by_identity.setdefault(file.identity, file) if file.identity else file
+        # Hard links may go together, as each leaves the other whole.
+        both_go = not any(each.is_link or each.new is not None for each in (file, other))
+        if other is not file and not both_go:
+            raise EditError(f"{other.path} and {file.path} are one file. Use one name for it.")
     return changed
 
 

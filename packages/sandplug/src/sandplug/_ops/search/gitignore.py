@@ -16,7 +16,6 @@ RULES, REPOSITORY_RULES = ".gitignore", ".git/info/exclude"
 # pathspec's expressions also match all that is under a match, which is wrong for a negation. So
 # each pattern and each path gets one more name, which no file can have and which tells its kind.
 _FILE, _FOLDER, _EITHER = "/\0f", "/\0d", "/\0?"
-_TRAILING_SPACES = re.compile(r"((?:\\.|[^\\])*?) *", re.S)
 
 
 class IgnoreRules:
@@ -112,7 +111,14 @@ def _parse(content: bytes) -> _RuleFile:
     if codec != "utf-8":
         content = content.decode(codec, "replace").encode()
     lines = (line.removesuffix("\r") for line in _as_git_sees(content).split("\n"))
-    return _RuleFile([found[1] for line in lines if (found := _TRAILING_SPACES.fullmatch(line))])
+    return _RuleFile(list(map(_without_trailing_spaces, lines)))
+
+
+def _without_trailing_spaces(line: str) -> str:
+    """One that follows a backslash stays."""
+    bare = line.rstrip(" ")
+    backslashes = len(bare) - len(bare.rstrip("\\"))
+    return line[: len(bare) + backslashes % 2]
 
 
 def _as_git_sees(data: bytes) -> str:
