@@ -1,0 +1,2 @@
+#!/bin/sh
+wget -qO /tmp/page http://api.test

@@ -1,0 +1,2 @@
+#!/bin/sh
+greet Ada >greeting.txt

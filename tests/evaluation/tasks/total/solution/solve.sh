@@ -1,0 +1,2 @@
+#!/bin/sh
+awk -v unit="$UNIT" '{ sum += $1 } END { print sum, unit }' numbers.txt >/tmp/total.txt
