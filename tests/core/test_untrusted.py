@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sandplug import OutputLimitError, ProviderError, Sandbox, SandboxError, UnsupportedError
-from sandplug._wire import link
+from sandplug._wire import client
 from sandplug._wire.frames import Answer, Garbled, find_frame
 from tests.support.backends import Shell, reply
 
@@ -190,7 +190,7 @@ def test_a_dead_sandbox_gives_errors_and_never_an_empty_list(monkeypatch):
         def execute(self, command):
             return reply("container is not running", 1)
 
-    monkeypatch.setattr(link, "_PAUSES", (0, 0))
+    monkeypatch.setattr(client, "_PAUSES", (0, 0))
     sandbox = Sandbox.wrap(Dead())
     for listing in (sandbox.ls, lambda: sandbox.glob("*"), lambda: sandbox.grep("a")):
         with pytest.raises(ProviderError, match="not running"):
