@@ -37,6 +37,7 @@ nav:
       - sessions.md
       - fleet.md
       - cli.md
+      - network.md
       - security.md
   - Providers:
       - providers/index.md
@@ -49,6 +50,6 @@ nav:
       - providers/agentkit.md
       - providers/runloop.md
       - providers/langsmith.md
-  - Agents: [frameworks.md, tools.md, delegation.md]
+  - Agents: [frameworks.md, evaluation.md, tools.md, delegation.md]
   - Extending: [testing.md, writing-a-provider.md]
   - Reference: [api.md, architecture.md, formats.md, performance.md]
