@@ -5,12 +5,13 @@ The record is a stored format: JSON with `version` 1, `workdir`, `env` and perha
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 import json
 import time
 
-from .._errors import ConfigError, ProviderError, SandboxGoneError, UnsupportedError
+from .._errors import ConfigError, ProviderError, SandboxError, SandboxGoneError, UnsupportedError
 from .._provider.options import Options
 from .._wire.envelope import Call
 from .._wire.frames import malformed
@@ -31,9 +32,22 @@ async def install(
     if record:
         stored = {"version": 1, "workdir": state.workdir, "env": state.env}
         payload = json.dumps(stored | ({"user": user} if user else {})).encode()
-    call = Call("settings.sh", ("prepare", _record_name(runtime)), payload=payload)
-    call.is_private = True
-    state.workdir = _folder((await when_ready(runtime, call, seconds))[0])
+
+    async def prepare() -> None:
+        call = Call("settings.sh", ("prepare", _record_name(runtime)), payload=payload)
+        call.is_private = True
+        state.workdir = _folder((await when_ready(runtime, call, seconds))[0])
+
+    try:
+        await prepare()
+    except PermissionError:
+        if not (state.limits.any_user and state.workdir):
+            raise
+        # A service's stock account may write only to its home.
+        with contextlib.suppress(SandboxError, OSError):
+            owner = to_text((await runtime.look("identity.sh", "own_ids")).check(".")[0])
+            await runtime.as_user("0").change("identity.sh", "make_for", owner)
+        await prepare()
 
 
 async def restore(runtime: Runtime, seconds: float) -> None:

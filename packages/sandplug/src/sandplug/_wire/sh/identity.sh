@@ -20,6 +20,14 @@ hand_over() {
   chown "$uid:$gid" "$workdir" 2>/dev/null || sudo -n chown "$uid:$gid" "$workdir" 2>/dev/null || :
 }
 
+own_ids() { printf %s "$(id -u):$(id -g)"; }
+
+# Makes a missing working directory for the user $1.
+make_for() {
+  [ ! -e "$workdir" ] && mkdir -p "$workdir" && hand_over "$1"
+  return 0
+}
+
 # Prints the working directory, or the home if only that can be written to.
 choose_workdir() {
   if [ ! -w "$workdir" ] && [ -w "$HOME" ]; then printf %s "$HOME"; else printf %s "$workdir"; fi
