@@ -113,3 +113,16 @@ def test_input_streams_and_a_pipe_that_stays_open_holds_nothing_up():
         assert child.stdout.readline() == b"ask\n"
         child.stdin.write(b"answer\n")
         assert (child.wait(60), child.stdout.read()) == (3, b"answer\n")
+
+
+def test_refused_hosts_are_named_with_the_spec_that_allows_them():
+    spec = "local?network=allowed.invalid&env.TOKEN=secret&ttl=5m"
+    done = cli("run", "-s", spec, "curl -s http://refused.invalid/ >/dev/null; exit 3")
+    wider = "local?network=allowed.invalid,refused.invalid&env.TOKEN=...&ttl=5m"
+    assert (done.returncode, done.stderr.splitlines()) == (
+        3,
+        [
+            "sandplug: the network rules refused refused.invalid",
+            f"sandplug: to allow them: -s '{wider}'",
+        ],
+    )

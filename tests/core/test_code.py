@@ -1,6 +1,7 @@
 """The interpreters that the core keeps. The contract has the rules that hold for any."""
 
 import os
+import subprocess
 import sys
 import threading
 
@@ -8,6 +9,7 @@ import anyio
 import pytest
 
 from sandplug import ConfigError, ProviderError, UnsupportedError, create_sandbox
+from tests.support.backends import tool
 
 # Other builds to try, such as the oldest that is supported and one from conda.
 PYTHONS = [sys.executable, *filter(None, os.environ.get("SANDPLUG_TEST_PYTHONS", "").split(":"))]
@@ -273,3 +275,15 @@ def test_code_stops_when_the_command_that_waits_for_it_is_killed(sb):
     )
     thread.join()
     assert sb.run_code("kept").value == "1"
+
+
+def test_code_keeps_its_variables_with_busyboxs_utilities(tmp_path):
+    subprocess.run([tool("busybox"), "--install", "-s", tmp_path], check=True)
+    (tmp_path / "python3").symlink_to("/usr/bin/python3")
+    with create_sandbox("local", mounts=[f"{tmp_path}:/opt"], env={"PATH": "/opt"}) as sandbox:
+        assert sandbox.run_code("import os; print(end='a\\0b')").stdout == "a\0b"
+        result = sandbox.run_code("os.system('sleep 100'); print('on')", timeout=1)
+        assert (result.timed_out, result.state_lost, result.stdout) == (True, False, "")
+        assert sandbox.run_code("open('f', 'w').write(os.sep)").files == {"f": b"/"}
+        sandbox.reset_code()
+        assert "NameError" in sandbox.run_code("os").error

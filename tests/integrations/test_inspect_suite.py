@@ -6,7 +6,6 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from inspect_ai.util import SandboxUserUnsupportedError
 from inspect_ai.util._sandbox.self_check import *  # noqa: F403
 
 from sandplug import create_sandbox
@@ -66,10 +65,10 @@ async def sandbox_env(spec):
     await SandplugEnvironment.sample_cleanup("self_check", spec, environments, False)
 
 
-async def test_root_without_capabilities_refuses_other_users(engine):
+async def test_the_engine_switches_users_where_root_has_no_capabilities(engine):
     async with create_sandbox(engine.spec) as sandbox:
-        with pytest.raises(SandboxUserUnsupportedError):
-            await SandplugEnvironment(sandbox).exec(["true"], user="agent")
+        result = await SandplugEnvironment(sandbox).exec(["id", "-u"], user="agent")
+    assert result.stdout == "1000\n"
 
 
 @pytest.mark.parametrize("spec", ["users", "busybox"], indirect=True)

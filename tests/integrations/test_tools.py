@@ -432,3 +432,12 @@ def test_the_instructions_tell_the_folder_the_system_and_the_network(shared_tool
     text = shared_tools.instructions()
     assert "directory is /workspace." in text and "you are sandbox" in text
     assert "python3" in text and "no network access" in text
+
+
+def test_the_model_is_told_the_allowed_hosts_and_what_was_refused():
+    with create_sandbox("local?network=allowed.invalid") as sandbox:
+        tools = SandboxTools(sandbox)
+        assert "only these hosts: allowed.invalid." in tools.instructions()
+        text = tools.call("bash", {"command": "curl -s http://refused.invalid/"}).text
+        assert "network rules refused refused.invalid." in text
+        assert tools.call("bash", {"command": "true"}).text == "[exit code 0]"

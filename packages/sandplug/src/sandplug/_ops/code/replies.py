@@ -18,7 +18,7 @@ _ENDINGS = {
     "flood": "The code printed over 64 MiB and was interrupted.",
     "lost": "The interpreter ended, and its variables are lost.",
 }
-_MARK = re.compile(rb"<sandplug-drained [0-9a-f]{16}>")  # A killed call may have left its own.
+_MARK = re.compile(rb"<sandplug-drained [0-9a-f]{16}>\n")  # A killed call may have left its own.
 _UNDRAINED = "\n[Some output may be missing: the sandbox could not store it.]\n"
 
 

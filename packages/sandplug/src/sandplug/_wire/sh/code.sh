@@ -24,7 +24,8 @@ make_folder() {
   is_ours "$1"
 }
 
-is_kernel() { grep -qF "${folder##*/}/kernel" "/proc/$pid/cmdline" 2>/dev/null; }
+# No grep here takes -F, with which BusyBox stops at the first NUL.
+is_kernel() { grep -q "${folder##*/}/kernel" "/proc/$pid/cmdline" 2>/dev/null; }
 
 has_kernel() { { read -r pid <"$folder/pid"; } 2>/dev/null && is_kernel; }
 
@@ -156,7 +157,7 @@ watch_caller() {
   exec 7<>"$folder/caller"
   # shellcheck disable=SC2016
   detach 'exec <"$0/caller" >/dev/null; read -r _; cd "$0" && read -r caller <busy &&
-    [ "$caller" = "$1" ] && [ ! -e result ] && grep -qF "$0/kernel" "/proc/$2/cmdline" &&
+    [ "$caller" = "$1" ] && [ ! -e result ] && grep -q "${0##*/}/kernel" "/proc/$2/cmdline" &&
     set -C && true >interrupted && { kill -INT "-$2" || kill -INT "$2"; }' "$folder" "$token" "$pid"
 }
 
@@ -197,13 +198,14 @@ reset_code() {
 }
 
 # Waits until all that was written so far is in the files. The client takes the marks out again.
+# They end a line, because the cat of rust-coreutils holds back an unfinished one.
 drain_pipes() {
   [ -p "$folder/out.pipe" ] && [ -p "$folder/err.pipe" ] || return 0
-  printf '<sandplug-drained %s>' "$token" >&5
-  printf '<sandplug-drained %s>' "$token" >&6
+  printf '<sandplug-drained %s>\n' "$token" >&5
+  printf '<sandplug-drained %s>\n' "$token" >&6
   naps=0
   for part in out err; do
-    until grep -qF "drained $token>" "$folder/$part" 2>/dev/null; do
+    until grep -q "drained $token>" "$folder/$part" 2>/dev/null; do
       [ "$((naps += 1))" -lt 300 ] || { printf 'undrained ' && return; }
       sleep 0.01
     done

@@ -32,7 +32,8 @@ class _Memories:
 
     def of(self, sandbox: Sandbox) -> Memory:
         with self._lock:
-            memory = self._by_id[sandbox.id] = self._by_id.pop(sandbox.id, None) or Memory()
+            memory = self._by_id.pop(sandbox.id, Memory())
+            self._by_id[sandbox.id] = memory
             if len(self._by_id) > _MAX_SANDBOXES:
                 del self._by_id[next(iter(self._by_id))]
             return memory
