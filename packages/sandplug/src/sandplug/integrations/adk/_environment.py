@@ -37,6 +37,11 @@ class SandplugEnvironment(BaseEnvironment):
         self._own_state: dict[str, str] = {}
 
     @property
+    def working_dir(self) -> Path | None:
+        """None: each session has its own. Without this, an older ADK never reaches `__init__`."""
+        return None
+
+    @property
     def scope(self) -> environment.EnvironmentScope:
         return environment.EnvironmentScope.SESSION
 
