@@ -1,3 +1,6 @@
+import os
+import signal
+import sys
 import time
 
 import httpx
@@ -110,3 +113,13 @@ class TestE2BFeatures(CloudFeatures, Terminals):
         shared.write("note", "hi")
         assert (shared.execute("cat note").output, shared.read("note").text) == ("hi", "hi")
         assert list(emulator.faults.requests) == ["POST /process.Process/Start"] * 3
+
+    @pytest.mark.filterwarnings("ignore::DeprecationWarning")
+    def test_a_forked_child_is_refused_and_does_not_hang(self, shared):
+        if not (child := os.fork()):
+            signal.alarm(60)
+            try:
+                shared.execute("true")
+            finally:
+                os._exit(0 if "spawn" in str(sys.exception()) else 1)
+        assert os.waitpid(child, 0)[1] == 0

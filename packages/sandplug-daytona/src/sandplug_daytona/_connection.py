@@ -20,7 +20,6 @@ from sandplug.provider import (
     Reply,
     Request,
     Stream,
-    StreamLease,
     SupportsAsyncio,
     SupportsEndpoint,
     SupportsExtend,
@@ -37,7 +36,7 @@ from sandplug.provider import (
 from . import _secrets, _snapshots
 from ._client import Clients
 from ._errors import translated
-from ._streams import Opener
+from ._processes import Process, Terminal
 
 if TYPE_CHECKING:
     from daytona import v2
@@ -105,8 +104,8 @@ class DaytonaConnection(
     def open_stream(self, argv: Sequence[str], *, pty: tuple[int, int] | None = None) -> Stream:
         with self._calling():
             sandbox = Background().call(self._clients.sandbox(self.id))
-            opener = Opener(sandbox, StreamLease(self), self._calling)
-            return opener.terminal(argv, *pty) if pty else opener.process(argv)
+        process = Terminal(sandbox, *pty) if pty else Process(sandbox)
+        return process.open_stream(argv, self, self._calling)
 
     def put_file(self, path: str, data: bytes) -> None:
         with self._calling():

@@ -5,7 +5,7 @@ import json
 import math
 import os
 import time
-from collections.abc import Coroutine, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import e2b
@@ -20,7 +20,6 @@ from ._options import E2BOptions
 from ._processes import Process
 
 RECORD_LABEL = "sandplug-options"
-_WRITE_BYTES = 2**20
 _SHORTEST_RETENTION = 3600
 
 
@@ -59,33 +58,13 @@ class E2BConnection(
             return Background().call(self._exchange(request))
 
     async def arun(self, request: Request) -> Reply:
-        return await Background().acall(self._exchange(request), explain=self._calling)
+        with translated():
+            return await Background().acall(self._exchange(request), explain=self._calling)
 
     def open_stream(
         self, argv: Sequence[str], *, pty: tuple[int, int] | None = None
     ) -> core.Stream:
-        calls, lease, process = Background(), core.StreamLease(self), Process(self.native, pty)
-
-        def call(coroutine: Coroutine[Any, Any, None]) -> None:
-            with self._calling():
-                calls.call(coroutine)
-
-        def output() -> Iterator[bytes]:
-            with self._calling():
-                yield from calls.iterate(process.output())
-
-        def send(data: bytes) -> None:  # A write has no offset, so it is never sent again.
-            for start in range(0, len(data), _WRITE_BYTES):
-                call(process.write(data[start : start + _WRITE_BYTES]))
-
-        def end() -> None:
-            calls.cancel()
-            return lease.hang_up() if pty else Background().call(process.close_stdin())
-
-        call(process.start(lease.wrap(argv)))
-        return core.PumpedStream(
-            output(), send, end, resize=pty and (lambda *to: call(process.resize(*to))), lease=lease
-        )
+        return Process(self.native, pty).open_stream(argv, self, self._calling)
 
     def put_file(self, path: str, data: bytes) -> None:
         with self._calling():

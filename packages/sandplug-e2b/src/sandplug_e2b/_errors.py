@@ -1,13 +1,16 @@
 """What the SDK's errors mean."""
 
-import functools
+import contextlib
 import json
+import os
 import re
+from collections.abc import Iterator
 
-from sandplug import ProviderError, QuotaExceededError, SandboxError
+from sandplug import ProviderError, QuotaExceededError, SandboxError, UnsupportedError
 from sandplug.provider import error_for_status, translating
 
 CREDENTIALS = "E2B_API_KEY"
+_first_user: dict[str, int] = {}
 
 # The status that each stands for, by class name or by RPC code.
 _STATUSES = {
@@ -34,4 +37,13 @@ def _translate(error: Exception) -> SandboxError | None:
     return error_for_status(int(status or 400), message, credentials=CREDENTIALS)
 
 
-translated = functools.partial(translating, _translate)
+@contextlib.contextmanager
+def translated() -> Iterator[None]:
+    """It also guards the SDK's HTTP library, whose threads a forked child would wait for."""
+    if _first_user.setdefault("pid", os.getpid()) != os.getpid():
+        raise UnsupportedError(
+            "E2B's SDK hangs in a process that was forked after it was used. "
+            "Start the process with multiprocessing's spawn method."
+        )
+    with translating(_translate):
+        yield

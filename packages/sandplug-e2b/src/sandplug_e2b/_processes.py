@@ -16,6 +16,7 @@ from e2b.envd.process.process_connect import ProcessClient
 from protobuf import Oneof
 
 from sandplug import UnsupportedError
+from sandplug.provider import AsyncProcess
 
 _CALL_MS = 60_000
 _SWITCH = """group=${1:-$(id -g -- "$0" 2>/dev/null || echo 0)}; shift
@@ -24,12 +25,10 @@ exec setpriv --reuid="$0" --regid="$group" --clear-groups -- "$@"
 """
 
 
-class Process:
-    """Use it only through `Background`, as the RPC client is tied to its event loop."""
-
+class Process(AsyncProcess):
     def __init__(self, sandbox: Sandbox, pty: tuple[int, int] | None = None) -> None:
         self._sandbox = sandbox
-        self._pty = pty
+        self.pty = pty
 
     async def start(
         self, argv: Sequence[str], user: str | None = None, seconds: float | None = None
@@ -42,7 +41,7 @@ class Process:
             headers["Authorization"] = "Basic " + base64.b64encode(f"{user}:".encode()).decode()
         request = pb.StartRequest(
             process=pb.ProcessConfig(cmd=argv[0], args=list(argv[1:]), cwd="/" if user else None),
-            pty=_terminal(*self._pty) if self._pty else None,
+            pty=_terminal(*self.pty) if self.pty else None,
             stdin=not seconds,
         )
         self._rpc = create_rpc_client(
@@ -72,13 +71,14 @@ class Process:
             raise ConnectionError("E2B's reply ended before the process did.")
 
     async def write(self, data: bytes) -> None:
-        sent = pb.ProcessInput(input=Oneof("pty", data) if self._pty else Oneof("stdin", data))
+        sent = pb.ProcessInput(input=Oneof("pty", data) if self.pty else Oneof("stdin", data))
         request = pb.SendInputRequest(process=self._selector, input=sent)
         await self._rpc.send_input(request, timeout_ms=_CALL_MS)
 
-    async def close_stdin(self) -> None:
-        request = pb.CloseStdinRequest(process=self._selector)
-        await self._rpc.close_stdin(request, timeout_ms=_CALL_MS)
+    async def close(self) -> None:
+        if not self.pty:
+            request = pb.CloseStdinRequest(process=self._selector)
+            await self._rpc.close_stdin(request, timeout_ms=_CALL_MS)
 
     async def resize(self, rows: int, cols: int) -> None:
         request = pb.UpdateRequest(process=self._selector, pty=_terminal(rows, cols))

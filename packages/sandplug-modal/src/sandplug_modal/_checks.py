@@ -11,7 +11,7 @@ class Checks(ProviderChecks):
         return {"token_id": "ak-wrong", "token_secret": "as-wrong"}
 
     def check_a_write_of_one_mib_arrives(self) -> None:
-        """Lower `_MESSAGE_BYTES`."""
+        """Lower `Limits.stdin_bytes`."""
         process = self.sandbox.native.exec("wc", "-c", timeout=60)
         process.stdin.write(bytes(2**20))
         process.stdin.write_eof()

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import math
-import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Coroutine, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from sandplug import Endpoint, SandboxError, SandboxGoneError, UnsupportedError
@@ -14,11 +12,9 @@ from sandplug.provider import (
     Connection,
     Limits,
     PerProcess,
-    PumpedStream,
     Reply,
     Request,
     Stream,
-    StreamLease,
     SupportsAsyncio,
     SupportsEndpoint,
     SupportsRecordedOptions,
@@ -27,20 +23,17 @@ from sandplug.provider import (
     SupportsStreams,
     SupportsTransfer,
     explaining,
-    retrying,
 )
 
 from . import _records
 from ._client import translated
+from ._processes import Process
 from ._snapshots import Snapshots
 
 if TYPE_CHECKING:
     import modal
-    from modal.container_process import ContainerProcess
-    from modal.io_streams import StreamWriter
 
 RECORD_TAG = "sandplug-record-"
-_MESSAGE_BYTES = 2**20  # The SDK sends all that it holds as one message.
 _GONE_REASONS = {
     **dict.fromkeys(("timeout", "idle_timeout"), "expired"),
     **dict.fromkeys(("user_terminated", "app_stopped"), "removed"),
@@ -63,7 +56,7 @@ class ModalConnection(
     limits = Limits(
         command_bytes=65_500,  # The SDK allows 65,536 characters for all arguments.
         reply_bytes=16 * 2**20,
-        stdin_bytes=_MESSAGE_BYTES,
+        stdin_bytes=2**20,  # It is sent as one message.
         exact=True,
         fast_streams=True,  # `run` takes two round trips: one to start, and one to read.
     )
@@ -84,34 +77,15 @@ class ModalConnection(
 
     def run(self, request: Request) -> Reply:
         with self._calling():
-            return Background().call(self._exchange(self.native, request))
+            return Background().call(self._exchange(request))
 
     async def arun(self, request: Request) -> Reply:
-        return await Background().acall(self._exchange(self.native, request), explain=self._calling)
+        return await Background().acall(self._exchange(request), explain=self._calling)
 
     def open_stream(self, argv: Sequence[str], *, pty: tuple[int, int] | None = None) -> Stream:
         if pty:
             raise UnsupportedError("Modal's terminals can be neither sized nor hung up.")
-        calls, lease = Background(), StreamLease(self)
-        with self._calling():
-            process = calls.call(_start(self.native, lease.wrap(argv), seconds=None))
-
-        def output() -> Iterator[bytes]:
-            with self._calling():
-                yield from calls.iterate(aiter(process.stdout))
-
-        def send(data: bytes) -> None:
-            with self._calling():
-                for start in range(0, len(data), _MESSAGE_BYTES):
-                    process.stdin.write(data[start : start + _MESSAGE_BYTES])
-                    calls.call(process.stdin.drain.aio())
-
-        def end() -> None:
-            calls.cancel()
-            process.stdin.write_eof()
-            _drain(process.stdin)
-
-        return PumpedStream(output(), send, end, lease=lease)
+        return Process(self.native).open_stream(argv, self, self._calling)
 
     def put_file(self, path: str, data: bytes) -> None:
         with self._calling():
@@ -172,51 +146,14 @@ class ModalConnection(
             )
         return "running" if status.is_running else status.state_name
 
-    async def _exchange(self, sandbox: modal.Sandbox, request: Request) -> Reply:
-        import asyncio
-
-        async def start() -> ContainerProcess[bytes]:
-            process = await _start(sandbox, request.argv, seconds)
-            if request.stdin:
-                process.stdin.write(request.stdin)
-                process.stdin.write_eof()
-                await asyncio.to_thread(retrying, lambda: _drain(process.stdin))
-            return process
-
-        seconds = math.ceil(request.timeout)
-        deadline, output = time.monotonic() + seconds, bytearray()
-        # This copy of the request holds the claim, so it must get its input even if we leave.
-        process = await asyncio.shield(start())
-        async for chunk in process.stdout:
-            output += chunk
-            if len(output) > self.limits.reply_bytes:
-                break
-        if time.monotonic() >= deadline:  # The SDK then ends the output as if it were whole.
-            raise TimeoutError(f"no answer within {seconds} s")
-        return Reply(bytes(output))
+    def _exchange(self, request: Request) -> Coroutine[Any, Any, Reply]:
+        return Process(self.native).exchange(request, self.limits.reply_bytes)
 
     @contextlib.contextmanager
     def _calling(self) -> Iterator[None]:
         """The SDK says "not found" of a sandbox that is merely starting or unreachable."""
         with explaining(self.state, raced=_is_vague), translated():
             yield
-
-
-async def _start(
-    sandbox: modal.Sandbox, argv: Sequence[str], seconds: int | None
-) -> ContainerProcess[bytes]:
-    from modal.stream_type import StreamType
-
-    return await sandbox.exec.aio(*argv, stderr=StreamType.DEVNULL, text=False, timeout=seconds)
-
-
-@translated()
-def _drain(stdin: StreamWriter) -> None:
-    """Safe to repeat, since writes carry their offset."""
-    import modal
-
-    with contextlib.suppress(modal.exception.ConflictError):  # The process ended without reading.
-        stdin.drain()
 
 
 def _is_vague(error: SandboxError) -> bool:

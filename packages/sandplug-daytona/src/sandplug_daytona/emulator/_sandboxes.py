@@ -130,6 +130,7 @@ class Sandboxes:
             emulator.machines.create,
             f"sbx_{secrets.token_hex(8)}",
             ttl=policy["timeout_seconds"] if policy["on_timeout"] == "delete" else None,
+            user="root",
             egress=_egress(body.get("network_policy") or {}),
             volumes=self._stores.mount_volumes(body.get("volumes", ())),
             **content,

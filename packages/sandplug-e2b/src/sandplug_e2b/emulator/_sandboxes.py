@@ -71,6 +71,7 @@ class Sandboxes:
             env=image.env | body.get("envVars", {}),
             workdir=image.workdir,
             snapshot=image.snapshot,
+            user="root",
             egress=_egress(body),
             volumes=volumes,
         )

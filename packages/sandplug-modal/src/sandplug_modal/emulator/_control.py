@@ -209,6 +209,7 @@ class ControlPlane:
                 env=image.env | env,
                 workdir=definition.workdir or image.workdir,
                 snapshot=image.snapshot,
+                user="root",
                 egress=_egress(definition),
                 volumes=volumes,
             )

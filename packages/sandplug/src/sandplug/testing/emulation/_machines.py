@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import errno
 import ipaddress
 import os
 import tempfile
@@ -29,7 +28,7 @@ class Machine:
         sandbox: The `local` sandbox behind it, for files, ports and `run_code`.
         data: Whatever the emulator records about it.
         processes: The latest ones, by the id that `start` was given.
-        surroundings: Its `egress` and `volumes`, for the machine that replaces it.
+        surroundings: Its `egress`, `volumes` and `user`, for the machine that replaces it.
     """
 
     def __init__(
@@ -46,7 +45,6 @@ class Machine:
         self._active = self.created
         self._folder = f"{state.state_folder('local')}/{sandbox.id}"
         self._lock = threading.Lock()
-        self._switches: dict[str, list[str]] = {}
 
     @property
     def alive(self) -> bool:
@@ -91,11 +89,9 @@ class Machine:
         `pty` gives the rows and columns of a terminal. `user` is a name or uid, perhaps with
         `:group`; by default it is the sandbox's own.
         """
-        if user:
-            argv = [*self._switch_to(user), *argv]
         variables = {**self.env, **(env or {})}
         process = MachineProcess(
-            self._folder, argv, cwd or self.sandbox.workdir, variables, timeout, pty
+            self._folder, argv, cwd or self.sandbox.workdir, variables, timeout, pty, user
         )
         with self._lock:
             self._active = time.time()
@@ -104,18 +100,6 @@ class Machine:
             for key in ended[:-_KEPT_PROCESSES]:
                 del self.processes[key]
         return process
-
-    def _switch_to(self, user: str) -> list[str]:
-        if user not in self._switches:
-            name, _, group = user.partition(":")
-            script = 'id -u; id -u -- "$1" && id -g -- "$1"'
-            own, *ids = self.sandbox.run(["sh", "-c", script, "sh", name]).stdout.decode().split()
-            if not ids and not name.isdigit():
-                raise OSError(errno.EINVAL, f"There is no user {name}")
-            uid, gid = ids or (name, "0")
-            switch = ["setpriv", "--reuid", uid, "--regid", group or gid, "--clear-groups", "--"]
-            self._switches[user] = [] if uid == own and not group else switch
-        return self._switches[user]
 
 
 class Machines:
@@ -148,7 +132,8 @@ class Machines:
         Args:
             egress: What the request allows: everything, nothing, or these hosts and CIDR ranges.
             volumes: By path, the names of folders that last until the emulator stops.
-            options: Those of `local`, such as `workdir` and `snapshot`.
+            options: Those of `local`, such as `workdir` and `snapshot`. A machine has several
+                users only with `user="root"`, and a range of subordinate uids.
         """
         if volumes:
             options["mounts"] = [f"{self._volume(name)}:{at}:rw" for at, name in volumes.items()]
@@ -156,7 +141,7 @@ class Machines:
             options["network"] = True
         sandbox = open_sandbox("local", ttl=ttl or _FOREVER, **options)
         machine = self._all[machine_id] = Machine(machine_id, sandbox, env or {}, ttl or _FOREVER)
-        machine.surroundings = {"egress": egress, "volumes": volumes}
+        machine.surroundings = {"egress": egress, "volumes": volumes, "user": options.get("user")}
         return machine
 
     def get(self, machine_id: str) -> Machine | None:

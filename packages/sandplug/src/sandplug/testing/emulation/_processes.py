@@ -42,7 +42,7 @@ class MachineProcess:
         drained: It has exited and both streams have ended.
 
     Raises:
-        OSError: It could not start: its folder is missing, or an argument is over 128 KiB.
+        OSError: It could not start: its folder or user is missing, or an argument is over 128 KiB.
     """
 
     def __init__(
@@ -53,6 +53,7 @@ class MachineProcess:
         env: Mapping[str, str],
         timeout: float | None,
         pty: tuple[int, int] | None = None,
+        user: str | None = None,
     ) -> None:
         self.chunks: list[Chunk] = []
         self.exit_code: int | None = None
@@ -65,12 +66,16 @@ class MachineProcess:
         variables = [to_bytes(f"{name}={value}") for name, value in env.items()]
         # With "s" the spawner answers "started" or "failed" before anything else.
         kind = [b"terminal", b"%d %d" % pty, b"so"] if pty else [b"run", b"eis"]
+        kind = [b"as", to_bytes(user), *kind] if user else kind
         request = [*kind, to_bytes(cwd), b"%d" % len(words), *words, *variables]
         pipes: list[int] = []
         try:
             messages.send(self._peer, request)
-            pipes = messages.receive(self._peer)[1]
-            answer = messages.receive(self._peer)[0]
+            answer, pipes = messages.receive(self._peer)
+            if answer[0] == b"pipes":
+                answer = messages.receive(self._peer)[0]
+            if answer[1:2] == [b"user"]:
+                raise OSError(errno.EINVAL, f"There is no user {user}: {answer[3].decode()}")
             if answer[0] != b"started":
                 raise OSError(int(answer[2]), os.strerror(int(answer[2])))
         except (OSError, EOFError) as error:

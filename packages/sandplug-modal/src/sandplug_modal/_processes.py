@@ -1,0 +1,65 @@
+"""A process in a sandbox. Reads and writes carry offsets, so the SDK can repeat them."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import time
+from collections.abc import AsyncIterator, Sequence
+from typing import TYPE_CHECKING
+
+from sandplug.provider import AsyncProcess, Background, Reply, Request, retrying
+
+from ._client import translated
+
+if TYPE_CHECKING:
+    import modal
+
+
+class Process(AsyncProcess):
+    def __init__(self, sandbox: modal.Sandbox) -> None:
+        self._sandbox = sandbox
+
+    async def start(self, argv: Sequence[str], seconds: int | None = None) -> None:
+        from modal.stream_type import StreamType
+
+        self._process = await self._sandbox.exec.aio(
+            *argv, stderr=StreamType.DEVNULL, text=False, timeout=seconds
+        )
+
+    def output(self) -> AsyncIterator[bytes]:
+        return aiter(self._process.stdout)
+
+    async def write(self, data: bytes) -> None:
+        self._process.stdin.write(data)
+        await self._process.stdin.drain.aio()
+
+    async def close(self) -> None:
+        import modal
+
+        self._process.stdin.write_eof()
+        with contextlib.suppress(modal.exception.ConflictError):  # It ended without reading.
+            await self._process.stdin.drain.aio()
+
+    async def exchange(self, request: Request, limit: int) -> Reply:
+        """Run one request, and stop reading past `limit`."""
+        import asyncio
+
+        async def start() -> None:
+            await self.start(request.argv, seconds)
+            if request.stdin:
+                self._process.stdin.write(request.stdin)
+                close = translated()(lambda: Background().call(self.close()))
+                await asyncio.to_thread(retrying, close)
+
+        seconds = math.ceil(request.timeout)
+        deadline, output = time.monotonic() + seconds, bytearray()
+        # This copy of the request holds the claim, so it must get its input even if we leave.
+        await asyncio.shield(start())
+        async for chunk in self.output():
+            output += chunk
+            if len(output) > limit:
+                break
+        if time.monotonic() >= deadline:  # The SDK then ends the output as if it were whole.
+            raise TimeoutError(f"no answer within {seconds} s")
+        return Reply(bytes(output))
