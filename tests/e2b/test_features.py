@@ -23,7 +23,7 @@ class TestE2BFeatures(CloudFeatures, Terminals):
             ("snapshot=absent", ConfigError, "absent"),
             ("template=a&image=b", ConfigError, "only one"),
             ("image=registry.invalid/none:1", ConfigError, "registry.invalid/none:1"),
-            ("cpu=8", ProviderError, "fixed size"),
+            ("template=base&cpu=8", ProviderError, "fixed size"),
             ("ttl=25h", ProviderError, "24 hours"),
         ],
     )
@@ -123,3 +123,14 @@ class TestE2BFeatures(CloudFeatures, Terminals):
             finally:
                 os._exit(0 if "spawn" in str(sys.exception()) else 1)
         assert os.waitpid(child, 0)[1] == 0
+
+    def test_the_stock_account_gets_a_workdir_outside_its_home(self):
+        with create_sandbox("e2b?workdir=/workspace/new/app") as sandbox:
+            sandbox.write("note", "mine")
+            assert (
+                sandbox.execute("id -u; cat note; pwd").output == "1000\nmine/workspace/new/app\n"
+            )
+            for user, ids in (("root", "0:0"), ("4321:99", "4321:99"), ("65534", "65534:65534")):
+                assert sandbox.execute("printf $(id -u):$(id -g)", user=user).output == ids
+            with pytest.raises(sandplug.SandboxError, match="no user absent"):
+                sandbox.execute("true", user="absent")

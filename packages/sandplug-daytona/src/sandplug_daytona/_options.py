@@ -36,8 +36,6 @@ class DaytonaOptions(Options):
             raise ValueError("a sandbox with a GPU cannot be persistent")
         if self.gpu and not (self.image or self.snapshot or self.dockerfile):
             raise ValueError("a sandbox with a GPU needs an image")
-        if self.hidden_env and self.network is False:
-            raise ValueError("hidden_env needs a network: list its hosts in place of network=off")
         if any(":" in host for name in self.hidden_env for host in self.hidden_hosts(name)):
             raise ValueError("Daytona takes no ports among the hosts of hidden_env")
         return self

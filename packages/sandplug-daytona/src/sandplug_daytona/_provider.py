@@ -150,7 +150,7 @@ class DaytonaProvider(Provider[DaytonaOptions]):
         _secrets.delete_orphans(api, is_orphan)
         for sandbox in tuple(api.search_iter(name_prefix="sp1-", limit=100)):
             unlabelled = MARK_LABEL not in (sandbox.labels or {})
-            if unlabelled and _snapshots.MARK.fullmatch(sandbox.name) and is_orphan(sandbox.name):
+            if unlabelled and Launch.is_mark(sandbox.name) and is_orphan(sandbox.name):
                 self._discard(sandbox.id)
 
     def diagnose(self) -> Iterable[tuple[bool, str]]:
@@ -253,7 +253,7 @@ def _mebibytes(size: int | None) -> int | None:
 def _describe(sandbox: v2.Sandbox) -> SandboxInfo:
     labels, policy = sandbox.labels or {}, sandbox.lifecycle_policy
     # A new fork may still carry its parent's labels.
-    is_fork = _snapshots.MARK.fullmatch(sandbox.name)
+    is_fork = Launch.is_mark(sandbox.name)
     return SandboxInfo(
         sandbox.id,
         mark=sandbox.name if is_fork else labels.get(MARK_LABEL),

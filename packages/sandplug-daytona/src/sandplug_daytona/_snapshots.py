@@ -9,20 +9,18 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import re
 import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from sandplug import ProviderError, SnapshotInfo
-from sandplug.provider import MARK_LABEL
+from sandplug.provider import MARK_LABEL, Launch
 
 from . import _secrets
 
 if TYPE_CHECKING:
     from daytona import v2
 
-MARK = re.compile(r"sp\d+-[0-9a-f]{16}-[kos][0-9a-f-]*")
 IN_USE_SECONDS = 30
 _PREFIX, _LABELLED = "sandplug-snapshot-", "-labelled"
 _SAVE_SECONDS = 600
@@ -80,7 +78,7 @@ def delete(api: v2.Daytona, image_id: str) -> None:
 
 
 def _is_ours(name: str) -> bool:
-    return name.startswith(_PREFIX) or bool(MARK.fullmatch(name))
+    return name.startswith(_PREFIX) or Launch.is_mark(name)
 
 
 def _labels(api: v2.Daytona, name: str) -> dict[str, str]:
@@ -89,4 +87,4 @@ def _labels(api: v2.Daytona, name: str) -> dict[str, str]:
     if name.endswith(_LABELLED):
         with contextlib.suppress(NotFoundError):  # It is still being saved.
             return dict(json.loads(api.secrets.get(name).description or "{}"))
-    return {MARK_LABEL: name} if MARK.fullmatch(name) else {}
+    return {MARK_LABEL: name} if Launch.is_mark(name) else {}

@@ -16,10 +16,14 @@ class E2BOptions(HeaderOptions):
     domain: str | None = Field(None, min_length=1, description="In place of `E2B_DOMAIN`.")
     api_key: SecretStr | None = Field(None, description="In place of `E2B_API_KEY`.")
 
+    @property
+    def needs_build(self) -> bool:
+        """Also for another size of the default template, as that has only one."""
+        is_resized = (self.cpu or self.memory) and not (self.template or self.snapshot)
+        return bool(self.image or self.dockerfile or is_resized)
+
     @model_validator(mode="after")
     def _fit_for_e2b(self) -> Self:
         if sum(map(bool, (self.image, self.dockerfile, self.template, self.snapshot))) > 1:
             raise ValueError("give only one of image, dockerfile, template and snapshot")
-        if self.hidden_env and self.network is False:
-            raise ValueError("hidden_env needs a network: list its hosts in place of network=off")
         return self

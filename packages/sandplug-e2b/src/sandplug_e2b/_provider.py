@@ -20,7 +20,6 @@ from ._options import E2BOptions
 if TYPE_CHECKING:
     from ._connection import E2BConnection
 
-_RECORDED = {"cpu", "memory", "network", "hidden_env", "hidden_headers", "volumes"}
 _building = threading.Lock()  # A second build of a template would cancel the first.
 
 
@@ -30,8 +29,10 @@ class E2BProvider(Provider[E2BOptions]):
     name = "e2b"
     options_model = E2BOptions
     capabilities = Capabilities(
-        options=frozenset({"image", "dockerfile", "labels", "ports", "user"} | _RECORDED)
-        - {"hidden_headers"},
+        options=frozenset(
+            {"image", "dockerfile", "cpu", "memory", "labels", "network", "ports"}
+            | {"hidden_env", "user", "volumes"}
+        ),
         expiry="lifetime",
         allow_list=True,
         snapshot=True,
@@ -53,8 +54,6 @@ class E2BProvider(Provider[E2BOptions]):
         from ._connection import RECORD_LABEL, E2BConnection
 
         options, access, network = self.options, self._access(), self._network()
-        record = options.model_dump(mode="json", include=_RECORDED, exclude_defaults=True)
-        record = {"network": True, "ttl": options.ttl, **record}
         template = _templates.template_name(options)
         sizes = {
             "cpu_count": options.cpu and math.ceil(options.cpu),
@@ -70,7 +69,7 @@ class E2BProvider(Provider[E2BOptions]):
                 return e2b.Sandbox.create(
                     template,
                     timeout=math.ceil(options.ttl),
-                    metadata={**launch.labels, RECORD_LABEL: json.dumps(record)},
+                    metadata={**launch.labels, RECORD_LABEL: json.dumps(options.recorded())},
                     envs=options.stand_ins(),
                     allow_internet_access=options.network is not False,
                     network=network,
@@ -81,7 +80,7 @@ class E2BProvider(Provider[E2BOptions]):
             except e2b.SandboxException as error:
                 if error.status_code != 404:
                     raise
-                if not (options.image or options.dockerfile):
+                if not options.needs_build:
                     raise ConfigError(f"E2B could not start {template}: {error}") from error
                 return None
 

@@ -11,19 +11,19 @@ from collections.abc import Mapping
 from typing import Any
 
 from sandplug import ConfigError
-from sandplug.provider import MARK_LABEL, BuildContext
+from sandplug.provider import MARK_LABEL, BuildContext, Launch
 
 from ._options import E2BOptions
 
-_SNAPSHOT = re.compile(r"sandplug-[0-9a-f]{8}-([a-z2-7]+)|sp\d+-[0-9a-f]{16}-[kos][0-9a-f-]*")
+_SNAPSHOT = re.compile(r"sandplug-[0-9a-f]{8}-([a-z2-7]+)")
 _LONGEST_NAME = 128
 
 
 def template_name(options: E2BOptions) -> str:
     """One that we build is named for its content and size."""
-    if not (options.image or options.dockerfile):
+    if not options.needs_build:
         return options.snapshot or options.template or "base"
-    source = options.image or BuildContext(options.dockerfile or "").digest()
+    source = BuildContext(options.dockerfile).digest() if options.dockerfile else options.image
     digest = hashlib.sha256(f"{source} {options.cpu} {options.memory}".encode()).hexdigest()
     return f"sandplug-image-{digest[:32]}"
 
@@ -42,13 +42,14 @@ def build(options: E2BOptions, name: str, settings: Mapping[str, Any]) -> None:
         # E2B would otherwise start the entrypoint, and switch to an account of its own.
         text += "\n\nENTRYPOINT []\nCMD []\n"
         text += "" if re.search(r"^\s*USER\s", text, re.I | re.M) else "USER root\n"
+        source, blank = options.image or options.dockerfile, Template(folder)
         try:
-            Template.build(Template(folder).from_dockerfile(text), name, **settings)
+            template = blank.from_dockerfile(text) if source else blank.from_template("base")
+            Template.build(template, name, **settings)
         except (BuildException, ValueError) as error:
             if re.match(r"\d{3}: ", str(error)):  # The API refused, and no build has failed.
                 raise
-            source = options.image or options.dockerfile
-            raise ConfigError(f"E2B could not build {source}: {error}") from error
+            raise ConfigError(f"E2B could not build {source or name}: {error}") from error
 
 
 def snapshot_name(labels: Mapping[str, str]) -> str:
@@ -64,8 +65,8 @@ def snapshot_name(labels: Mapping[str, str]) -> str:
 
 def snapshot_labels(full_name: str) -> dict[str, str] | None:
     """`None` unless it is one of our snapshots. Its full name is `project/name:tag`."""
-    if not (found := _SNAPSHOT.fullmatch(full_name.rpartition("/")[2].partition(":")[0])):
-        return None
-    if not (packed := found[1]):
-        return {MARK_LABEL: found[0]}
+    name = full_name.rpartition("/")[2].partition(":")[0]
+    if not (found := _SNAPSHOT.fullmatch(name)):
+        return {MARK_LABEL: name} if Launch.is_mark(name) else None
+    packed = found[1]
     return dict(json.loads(base64.b32decode(packed + "=" * (-len(packed) % 8), casefold=True)))

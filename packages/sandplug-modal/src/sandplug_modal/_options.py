@@ -27,8 +27,6 @@ class ModalOptions(HeaderOptions):
     def _consistent(self) -> Self:
         if not _SHORTEST_TTL <= self.ttl <= _LONGEST_TTL:
             raise ValueError("Modal allows a ttl from 10s to 24h")
-        if self.hidden_env and self.network is False:
-            raise ValueError("hidden_env needs a network: list its hosts in place of network=off")
         if self.hidden_env and self.gpu:
             raise ValueError("Modal would have to store hidden_env's values to use them with a GPU")
         if self.image and self.snapshot:

@@ -20,11 +20,6 @@ from ._snapshots import Snapshots
 if TYPE_CHECKING:
     import modal
 
-_RECORDED = {
-    *("cpu", "memory", "gpu", "region", "ttl", "idle_timeout", "user", "volumes"),
-    *("network", "hidden_env", "hidden_headers"),
-}
-
 
 class ModalProvider(Provider[ModalOptions]):
     """Modal's cloud sandboxes, with GPUs."""
@@ -81,9 +76,7 @@ class ModalProvider(Provider[ModalOptions]):
         except (modal.exception.NotFoundError, modal.exception.ConflictError) as error:
             raise ProviderError(f"Modal could not start the sandbox: {error}") from error
         connection = ModalConnection(sandbox, self._client, options.environment)
-        record = options.model_dump(mode="json", include=_RECORDED, exclude_defaults=True)
-        defaults = {"network": True, "ttl": options.ttl}
-        connection.store_record(defaults | record, launch.labels)
+        connection.store_record(options.recorded(), launch.labels)
         return connection
 
     @translated()

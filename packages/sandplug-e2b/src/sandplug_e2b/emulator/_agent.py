@@ -80,11 +80,11 @@ class Agent:
                 machine.start,
                 str(pid),
                 [config["cmd"], *config.get("args", ())],
-                cwd=config.get("cwd"),
+                cwd=config.get("cwd") or machine.data.get("home"),
                 env=config.get("envs"),
                 timeout=int(request.headers.get("connect-timeout-ms", 0)) / 1000,
                 pty=size and (size["rows"], size["cols"]),
-                user=user,
+                user=user or machine.data.get("user"),
             )
         except OSError as error:
             if "no user" in str(error):
@@ -134,11 +134,13 @@ class Agent:
         return Response(await _on_files(read, path), media_type="application/octet-stream")
 
     async def _upload(self, request: Request) -> list[Json]:
-        write, path = self.machine(request).sandbox.write, request.query_params["path"]
+        machine, path = self.machine(request), request.query_params["path"]
         async with request.form() as form:
             file = form["file"]
             assert isinstance(file, UploadFile)
-            await _on_files(write, path, await file.read())
+            await _on_files(machine.sandbox.write, path, await file.read())
+        if owner := machine.data.get("user"):
+            await asyncio.to_thread(machine.sandbox.run, ["chown", f"{owner}:", "--", path])
         return [{"name": path.rpartition("/")[2], "path": path, "type": "file"}]
 
     async def _process(self, request: Request) -> MachineProcess:

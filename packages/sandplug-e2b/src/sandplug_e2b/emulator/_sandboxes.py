@@ -20,6 +20,7 @@ from ._service import Json, Refusal, Service
 from ._templates import Template, Templates, page
 
 _FOREVER = 30 * 86400
+_STOCK_ACCOUNT = "sandbox"  # A machine's own account stands for the one that E2B calls `user`.
 
 
 class Sandboxes:
@@ -75,6 +76,8 @@ class Sandboxes:
             egress=_egress(body),
             volumes=volumes,
         )
+        if image.user == "user" and await asyncio.to_thread(_settle_in, machine):
+            machine.data.update(user=_STOCK_ACCOUNT, home=f"/home/{_STOCK_ACCOUNT}")
         tokens = {"token": secrets.token_hex(16), "traffic_token": secrets.token_hex(16)}
         machine.data.update(tokens, key=key, template=template, paused=False, retention=None)
         machine.data.update(image=image, body=body)
@@ -147,6 +150,11 @@ class Sandboxes:
             hours = self._emulator.longest_ttl // 3600
             raise Refusal(400, f"Timeout cannot be greater than {hours} hours")
         return seconds
+
+
+def _settle_in(machine: Machine) -> bool:
+    """Gives that account the home, and nothing else. False where a machine has only one uid."""
+    return machine.sandbox.execute(f"chown -R {_STOCK_ACCOUNT}: ~").exit_code == 0
 
 
 def _egress(body: Json) -> bool | list[str]:

@@ -40,7 +40,7 @@ class Template:
 class Templates:
     def __init__(self, emulator: Service) -> None:
         self._emulator = emulator
-        self._all = {"base": Template("base", image=Image())}
+        self._all = {"base": Template("base", image=Image(user="user"))}
         self._files: dict[str, bytes] = {}
 
     def routes(self) -> dict[str, Callable[..., Any]]:
@@ -91,6 +91,10 @@ class Templates:
             template.error = str(error)
 
     def _carry_out(self, body: Json) -> Image:
+        if "fromTemplate" in body:
+            if body["steps"] or not (image := self.find(body["fromTemplate"]).image):
+                raise BuildFailed("The emulator adds no steps to a template")
+            return image
         lines, files = [f"FROM {body['fromImage']}"], {}
         for step in body["steps"]:
             kind, words = step["type"], step["args"]
