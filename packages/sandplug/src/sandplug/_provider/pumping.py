@@ -23,7 +23,7 @@ class StreamLease:
     Without renewal the process gets SIGHUP within twice `seconds`.
     """
 
-    seconds = 60.0
+    seconds = 20.0
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
