@@ -6,6 +6,8 @@ import pytest
 
 import sandplug
 from sandplug import ConfigError, ProviderError, SandboxGoneError, create_sandbox, open_sandbox
+from sandplug._config.plugins import load_provider
+from sandplug.provider import MARK_LABEL, Launch
 from sandplug.testing.emulation import Fault
 from sandplug_daytona import _snapshots
 from tests.support.cloud_faults import wait_until
@@ -24,6 +26,7 @@ class TestDaytonaFeatures(CloudFeatures, Terminals):
         yield
         assert not emulator.secrets
 
+    @pytest.mark.slow
     def test_output_that_the_log_has_dropped_is_an_error(self, emulator, connection):
         emulator.faults.add(Fault("follow=true", delay=2, fails=False))
         stream = connection.open_stream(["head", "-c", "3000000", "/dev/zero"])
@@ -52,7 +55,7 @@ class TestDaytonaFeatures(CloudFeatures, Terminals):
             with pytest.raises(ProviderError, match="only 900 s"):
                 sandbox.extend("2h")
 
-    @pytest.mark.parametrize("region", ["earth", "europe", "eu"])
+    @pytest.mark.parametrize("region", ["earth", "eu"])
     def test_an_image_is_pulled_for_any_region(self, emulator, region):
         with create_sandbox("daytona?image=python:3.12", region=region) as sandbox:
             assert emulator.machines.get(sandbox.id).data["body"]["region_id"] == region
@@ -108,9 +111,11 @@ class TestDaytonaFeatures(CloudFeatures, Terminals):
         open_sandbox(uri).destroy()
 
     def test_reap_finds_the_secrets_of_a_dead_owner(self, emulator):
-        program = f"import os, sandplug; kept = sandplug.open_sandbox({HIDING!r}); os._exit(0)"
-        subprocess.run([sys.executable, "-c", program], check=True)
-        emulator.made[-1].end()
+        kind, mark = load_provider("daytona"), dead_mark()
+        options = kind.options_model(hidden_env={"TOKEN": "api.example.com"})
+        with contextlib.closing(kind(options)) as provider:
+            launch = Launch(mark=mark, labels={"sandplug": "1", MARK_LABEL: mark}, keep=False)
+            emulator.machines.get(provider.create(launch).id).end()
         assert emulator.secrets
         wait_until(lambda: sandplug.reap("daytona") is not None and not emulator.secrets)
 

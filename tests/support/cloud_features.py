@@ -105,6 +105,7 @@ class CloudFeatures:
             with contextlib.closing(stream), pytest.raises((SandboxGoneError, OSError)):
                 stream.read(60)
 
+    @pytest.mark.slow
     def test_a_streams_process_ends_when_its_client_dies(self, shared, request):
         command = [sys.executable, "-c", DYING_CLIENT, self.spec, shared.id]
         pid = int(subprocess.check_output(command, cwd=request.config.rootpath))
@@ -134,6 +135,7 @@ class CloudFeatures:
         (tmp_path / "note").write_text("second")
         assert built().endswith("second")
 
+    @pytest.mark.slow
     def test_a_failed_build_says_why(self, tmp_path):
         (tmp_path / "Dockerfile").write_text("FROM python:3.12\nRUN echo $((6 * 7)) cats; exit 3\n")
         with pytest.raises(ConfigError, match="42 cats"):
