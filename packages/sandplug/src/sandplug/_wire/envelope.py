@@ -137,7 +137,9 @@ class Envelope:
             "token": self.token,
             "workdir": state.workdir,
             "home": state.env.get("HOME"),
-            "raw": state.raw or resident,
+            # A command can open a resident's pipe through /proc and take bytes from a reply. Only a
+            # frame with a length shows that. `local`, which is reliable, uses sockets instead.
+            "raw": state.raw and (state.limits.reliable or not resident),
             "resident": resident,
             "guest": state.user,
             "client": state.ledger.client,
