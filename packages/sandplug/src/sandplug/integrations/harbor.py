@@ -184,20 +184,22 @@ class SandplugEnvironment(BaseEnvironment):  # type: ignore[misc]
                 folder, copy = target, 'cp -R "$1/." "$2"'
             else:
                 folder, copy = posixpath.dirname(target) or ".", 'cp "$1" "$2"'
-            script = f'mkdir -p "$3" && {copy}; done=$?; rm -rf "$1"; exit $done'
-            await self._as_root(script, staged, target, folder)
+            try:
+                await self._as_root(f'mkdir -p "$3" && {copy}', staged, target, folder)
+            finally:
+                await self.sandbox.aremove(staged, recursive=True)
 
     async def _download(self, source: str, target: Path | str) -> None:
         try:
             await self.sandbox.adownload(source, target)
         except PermissionError:
             staged = _temporary_path()
-            owner = (await self.sandbox.arun(["id", "-u"], check=True)).stdout.decode().strip()
-            await self._as_root('cp -a "$1" "$2" && chown -hR "$3" "$2"', source, staged, owner)
             try:
+                # Not chown: root may have no capabilities.
+                await self._as_root('cp -R "$1" "$2" && chmod -R a+rX "$2"', source, staged)
                 await self.sandbox.adownload(staged, target)
             finally:
-                await self.sandbox.aremove(staged, recursive=True)
+                await self._as_root('rm -rf "$1"', staged)
 
     async def _as_root(self, script: str, *words: str) -> None:
         await self.sandbox.arun(["sh", "-c", script, "sh", *words], user="root", check=True)

@@ -65,14 +65,28 @@ move_in() {
   shift
   if [ "$mounts" = some ]; then
     staged=$into/$spare.copy
-    mkdir "$staged" && mv "$@" "$staged" || exit
+    mkdir "$staged" || exit
+    move_all "$staged" "$@"
     for moved; do
       shift
       set -- "$@" "$staged/${moved##*/}"
     done
   fi
-  mv -f "$@" "$into/" || exit
+  move_all "$into" "$@"
   [ -z "$staged" ] || rmdir "$staged"
+}
+
+# rust-coreutils' mv takes a link that dangles only if it is given the new name in full.
+move_all() {
+  to=$1
+  shift
+  mv -f "$@" "$to/" 2>/dev/null && return
+  for moved; do
+    [ -e "$moved" ] || [ -L "$moved" ] || continue
+    new=$to/${moved##*/}
+    [ ! -L "$new" ] || [ ! -d "$new" ] || rm -f "$new" || exit # mv would go through that link.
+    mv -f "$moved" "$new" || exit
+  done
 }
 
 # The payload has "mode name" for each folder, ending in NUL.
@@ -108,8 +122,9 @@ changed_files() {
   set -- $(printf '%s\n\n%s\n' "$before" "$after" |
     awk '!NF { later = 1; next } !later { old[$0] } later && !($0 in old) { print "-o -inum", $1 }')
   [ $# -le 600 ] || fail EAGAIN
-  [ $# = 0 ] || { shift && find_kept -type f \( "$@" \) -exec printf '%s//\n' {} + 2>/dev/null; }
-  return 0
+  [ $# -gt 0 ] || return 0
+  shift
+  find_kept -type f \( "$@" \) -exec sh -c 'printf "%s//\n" "$@"' sh {} + 2>/dev/null || :
 }
 
 # Prints "link" or "file". For a folder the fields are "tree", the first $2 bytes of its archive,

@@ -27,7 +27,7 @@ find_unusual_files() {
 with_unusual_start() {
   files "$@" | xargs -0r grep -LIZ '' |
     xargs -0r grep -zaoHZ -m 1 -P '(?s)\A(?:\xff\xfe|\xfe\xff|(?=.{32768}).|)' |
-    xargs -0r printf '%s//%.0s\n'
+    xargs -0r sh -c 'printf "%s//%.0s\n" "$@"' sh # rust-coreutils' printf takes only UTF-8.
 }
 
 # These start as text, and yet have no lines when grep counts to their end.
