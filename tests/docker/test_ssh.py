@@ -35,6 +35,7 @@ def programs(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
 
 
+@pytest.mark.slow
 def test_commands_run_through_it(engine, sandbox, tmp_path):
     host = f"ssh://me@far.test:2222{engine.socket}"
     with create_sandbox(f"docker://{sandbox.id}", host=host) as remote:

@@ -56,6 +56,7 @@ def test_a_build_gets_only_the_logins_of_its_images(tmp_path, monkeypatch):
     }
 
 
+@pytest.mark.slow
 def test_a_new_volume_is_open_to_any_user_and_then_keeps_its_mode(engine):
     with create_sandbox(engine.spec, user="agent", volumes={"/data": "shared"}) as sandbox:
         sandbox.write("/data/note", "kept")
@@ -65,6 +66,7 @@ def test_a_new_volume_is_open_to_any_user_and_then_keeps_its_mode(engine):
         assert sandbox.execute("cat note; stat -c %a .").output == "kept750\n"
 
 
+@pytest.mark.slow
 def test_a_snapshots_labels_are_text_and_are_not_inherited(engine, sandbox):
     labels = {"a b": 'é"\nUSER 5', "$HOME": ""}
     first = sandbox.snapshot(labels=labels)
@@ -80,6 +82,7 @@ def test_a_snapshots_labels_are_text_and_are_not_inherited(engine, sandbox):
     assert not list_snapshots("docker")
 
 
+@pytest.mark.slow
 def test_a_fork_of_an_attached_sandbox_has_its_limits_user_and_network(engine):
     options = {"memory": "64m", "processes": 99, "user": "agent", "network": "on"}
     with create_sandbox(engine.spec, **options) as parent:

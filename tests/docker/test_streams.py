@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from sandplug import UnsupportedError
 from sandplug.provider import Request
 from sandplug_docker._options import DockerOptions
 from sandplug_docker._provider import DockerProvider
@@ -68,3 +69,9 @@ def test_a_request_runs_as_the_user_that_it_names(connection):
 @pytest.mark.parametrize("key", [b"\x10", b"\x1e"])
 def test_input_that_is_one_detach_key_arrives(connection, key):
     assert connection.run(Request(command="cat", timeout=60, stdin=key)).output == key
+
+
+@pytest.mark.parametrize(("user", "cause"), [("nosuch", "user nosuch"), ("agent:no", "group no")])
+def test_an_unknown_user_is_refused(sandbox, user, cause):
+    with pytest.raises(UnsupportedError, match=f"the sandbox has no {cause}"):
+        sandbox.run(["true"], user=user)

@@ -61,6 +61,7 @@ def index(world):
     return "https://api.test/files"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sandbox", ["listed", "hiding"])
 def test_uv_installs_from_an_index(request, index, sandbox):
     sandbox = request.getfixturevalue(sandbox)
@@ -81,6 +82,7 @@ def test_pip_installs_from_an_index(hiding, index):
     assert "greeting.py" in done.output.split(), done.output
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("sandbox", "scheme"), [("listed", "http"), ("hiding", "https")])
 def test_apt_downloads_a_package(request, world, tmp_path, sandbox, scheme):
     sandbox = request.getfixturevalue(sandbox)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -125,7 +126,15 @@ class ExecConnection(
         self, place: Place, argv: Sequence[str], stdin: bytes = b"", timeout: float = 120
     ) -> bytes:
         with self._explaining():
-            return self._engine.output_of(place, argv, stdin, timeout)
+            try:
+                output = self._engine.output_of(place, argv, stdin, timeout)
+            except EngineError as error:
+                _refuse_unknown_user(place.user, str(error))
+                raise
+        # Some engines report it as the program's output.
+        if output.startswith((b"unable to find ", b"OCI runtime exec failed")):
+            _refuse_unknown_user(place.user, output[:1000].decode(errors="replace"))
+        return output
 
     def _explaining(self) -> AbstractContextManager[None]:
         """Engines differ in how they report a container's state, so ask for it."""
@@ -177,3 +186,10 @@ class ArchiveConnection(ExecConnection, SupportsSnapshot, SupportsSnapshotLabels
     def labelled_snapshot(self, labels: Mapping[str, str]) -> str:
         _containers.find(self._engine, self.id)
         return _images.commit(self._engine, self.id, self._place.user, labels)
+
+
+def _refuse_unknown_user(user: str, said: str) -> None:
+    if found := re.search(r"unable to find (user|group)", said, re.I):
+        kind, (name, _, group) = found[1].lower(), user.partition(":")
+        missing = group if kind == "group" else name
+        raise UnsupportedError(f"Cannot run as that user: the sandbox has no {kind} {missing}.")

@@ -15,7 +15,7 @@ from ._options import DEFAULT_IMAGE, DockerOptions
 
 _LIMITS = {"cpu": "NanoCpus", "memory": "Memory", "processes": "PidsLimit"}
 _FOR_PACKAGE_MANAGERS = ("CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "SETGID", "SETUID")
-_INHERITED = {*_LIMITS, "cap_add", "hidden_env", "ports", "runtime", "volumes"}
+_INHERITED = {*_LIMITS, "cap_add", "hidden_env", "ports", "runtime", "ttl", "volumes"}
 
 
 def start_container(engine: Engine, options: DockerOptions, launch: Launch) -> str:
