@@ -128,7 +128,7 @@ def outside(tmp_path):
 
 def download(outside, *entries):
     target = outside.parent / "target"
-    Sandbox.wrap(Lying([b"tree", b"".join(entries) + bytes(1024)])).download("a", target)
+    Sandbox.wrap(Lying([b"tree", b"".join(entries) + bytes(1024), b""])).download("a", target)
     return target
 
 
