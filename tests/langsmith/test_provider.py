@@ -147,6 +147,7 @@ def test_options_reach_the_service(emulator, query, expected):
         ("cpu=33", "cpu=32"),
         ("retention=0", "retention"),
         ("gpu=T4", "gpu"),
+        ("network=off&hidden_env.A=example.com", "needs a network"),
         ("idle_timeout=5m", "cannot honour idle_timeout"),
     ],
 )
@@ -243,7 +244,12 @@ def test_a_replaced_allow_list_is_refused(emulator, monkeypatch, network, lost):
 def test_a_hidden_value_goes_only_to_the_proxy(emulator, monkeypatch):
     monkeypatch.setenv("API_TOKEN", secret := "hush-3f9a")
     spec = "langsmith?hidden_env.API_TOKEN=api.example.com&hidden_headers.API_TOKEN=x-key: {}"
-    with create_sandbox(spec) as sandbox, create_sandbox(sandbox.uri) as again:
+    with (
+        create_sandbox(spec, network="example.org") as sandbox,
+        create_sandbox(sandbox.uri) as again,
+    ):
+        control = emulator.boxes.requests[sandbox.id]["proxy_config"]["access_control"]
+        assert control == {"allow_list": ["example.org", "api.example.com:443"]}
         assert again.execute("echo $API_TOKEN").output == "hidden-api_token\n"
         assert secret not in sandbox.execute("env").output + sandbox.uri
         added = functools.partial(emulator.boxes.added_headers, sandbox.id)
@@ -276,8 +282,20 @@ def test_what_is_written_stays_out_of_the_history(emulator, shared):
     assert shared.execute("cat .env; env | grep -c SANDPLUG_STDIN").output == "KEY=hush-3f9a0\n"
 
 
-def test_the_record_of_a_sandbox_gives_its_options(provider):
-    options = {"network": False, "cpu": 2, "memory": 4 * GIB, "ttl": 120, "retention": 180}
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"network": False, "cpu": 2, "memory": 4 * GIB, "volumes": {"/data": "recorded"}},
+        {
+            "network": ["example.org"],
+            "hidden_env": {"API_TOKEN": ["api.example.com"]},
+            "hidden_headers": {"API_TOKEN": "x-key: {}"},
+        },
+    ],
+)
+def test_the_record_of_a_sandbox_gives_its_options(provider, monkeypatch, options):
+    monkeypatch.setenv("API_TOKEN", "hush")
+    options = {**options, "ttl": 120, "retention": 180}
     with create_sandbox("langsmith", **options) as sandbox:
         assert provider.attach(sandbox.id).recorded_options() == options
 

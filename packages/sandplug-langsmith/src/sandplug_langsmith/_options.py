@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import math
+import re
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, SecretStr, model_validator
@@ -38,6 +40,8 @@ class LangSmithOptions(HeaderOptions):
         split_hosts(self.network)  # Refuses an entry that could match no host.
         if (self.memory or 0) > 64 * GIB or (self.cpu or 0) > 32:
             raise ValueError("the most on offer is cpu=32 and memory=64GiB")
+        if self.hidden_env and self.network is False:
+            raise ValueError("hidden_env needs a network: list its hosts in place of network=off")
         if len(self.volumes) > _MOST_VOLUMES:
             raise ValueError(f"LangSmith attaches at most {_MOST_VOLUMES} volumes")
         return self
@@ -46,7 +50,10 @@ class LangSmithOptions(HeaderOptions):
         """`None` if the network is not restricted."""
         if self.network in (None, True):
             return None
-        return list(self.network) if isinstance(self.network, tuple) else [_NO_HOST]
+        if not isinstance(self.network, tuple):
+            return [_NO_HOST]
+        hidden = {host.removesuffix(":443") for hosts in self.hidden_env.values() for host in hosts}
+        return [*self.network, *(f"{host}:443" for host in sorted(hidden - {*self.network}))]
 
     def create_fields(self) -> dict[str, Any]:
         """They hold the values of `hidden_env`."""
@@ -82,6 +89,7 @@ class LangSmithOptions(HeaderOptions):
             config["rules"] = [
                 {
                     "name": f"sandplug-{number}",
+                    "description": json.dumps(self._hidden_for(host)),
                     "match_hosts": [host],
                     "match_scheme": "https",
                     "headers": [
@@ -94,14 +102,32 @@ class LangSmithOptions(HeaderOptions):
             ]
         return config
 
+    def _hidden_for(self, host: str) -> dict[str, str | None]:
+        """The record for a fork: the host's variables, each with its entry of `hidden_headers`."""
+        names = [
+            name for name, hosts in self.hidden_env.items() if {host, f"{host}:443"} & {*hosts}
+        ]
+        return {name: self.hidden_headers.get(name) for name in names}
+
 
 def options_behind(view: dict[str, Any]) -> dict[str, Any]:
     """The options that would make a sandbox like this one, as far as the service tells."""
-    hosts = allow_list_of(view)
-    denies = ((view.get("proxy_config") or {}).get("access_control") or {}).get("deny_list")
+    config, hosts = view.get("proxy_config") or {}, allow_list_of(view)
+    # No option stands for denied hosts, ports or patterns, so the copy gets less network.
+    plain = [host for host in hosts if host != _NO_HOST and not re.match(r"~|[^:]*:\d+$", host)]
+    is_open = not (hosts or (config.get("access_control") or {}).get("deny_list"))
+    hidden, headers = dict[str, list[str]](), {}
+    for rule in config.get("rules") or ():
+        if rule["name"].startswith("sandplug-"):
+            for name, header in json.loads(rule["description"]).items():
+                hidden.setdefault(name, []).extend(rule["match_hosts"])
+                headers |= {name: header} if header else {}
+    volumes = {each["mount_path"]: each["volume_name"] for each in view.get("volumes") or ()}
     options = {
-        # No option stands for a list of denied hosts, so the copy gets no network.
-        "network": False if denies or hosts == [_NO_HOST] else hosts or True,
+        "network": is_open or plain or False,
+        "hidden_env": hidden or None,
+        "hidden_headers": headers or None,
+        "volumes": volumes or None,
         "cpu": view.get("vcpus"),
         "memory": view.get("mem_bytes"),
         "user": (view.get("run_config") or {}).get("user"),

@@ -104,6 +104,7 @@ class Boxes:
             "labels": source.get("labels", {}) | view["labels"],
             "proxy_config": _proxy.shown(proxy),
             "run_config": {"user": image.user},
+            "volumes": [{"mount_path": at, "volume_name": each} for at, each in volumes.items()],
         }
         box = self._boxes[name] = _Box(view)
         self.requests[name] = body

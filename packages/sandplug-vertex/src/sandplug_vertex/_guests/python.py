@@ -18,6 +18,7 @@ try:  # A user's json.py must not stand in for ours.
     import stat
     import tempfile
     from collections.abc import Iterator
+    from importlib.machinery import FrozenImporter
     from typing import IO, Any
 
     with contextlib.suppress(ImportError):
@@ -118,7 +119,10 @@ def run_code(order: Table, shared: Table, state: Table, outbox: str) -> Table:
         kernel: Table = {"__name__": "sandplug_kernel"}
         with safe_imports():
             exec(compile(order["kernel"], "<sandplug>", "exec"), kernel)
-        state["notebook"] = kernel["Notebook"](shared)
+        notebook = state["notebook"] = kernel["Notebook"](shared)
+        # Ahead of any finder of the service's own, or it would not see which modules are loaded.
+        sys.meta_path.remove(notebook.imports)
+        sys.meta_path.insert(sys.meta_path.index(FrozenImporter) + 1, notebook.imports)
     before = survey(workdir)
     record = interpret(order["code"], state["notebook"], order["seconds"])
     with contextlib.suppress(OSError):
