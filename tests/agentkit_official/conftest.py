@@ -6,6 +6,9 @@ import pytest
 
 from sandplug_agentkit.emulator import AgentKitEmulator
 
+# Read on import. Without them, LiteLLM downloads a price list and VeADK asks its cloud for a key.
+os.environ |= {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "MODEL_AGENT_API_KEY": "unused"}
+
 
 @pytest.fixture(scope="session")
 def emulator(private_state, tmp_path_factory):
