@@ -9,7 +9,7 @@ import sys
 import pytest
 from starlette.responses import Response
 
-from sandplug import ProviderError, QuotaExceededError, create_sandbox, open_sandbox
+from sandplug import ProviderError, QuotaExceededError, SandboxError, create_sandbox, open_sandbox
 from sandplug._config.spec import resolve
 from sandplug.testing.emulation import Fault
 
@@ -112,6 +112,20 @@ class LoggedService:
         (tmp_path / "Dockerfile").write_text("FROM debian\nRUN echo no-$((6 * 7)); false\n")
         with pytest.raises(ProviderError, match="(?s)cannot build.*no-42"):
             open_sandbox(self.spec, dockerfile=tmp_path / "Dockerfile")
+
+    def test_commands_and_files_belong_to_the_user(self):
+        with create_sandbox(self.spec, user="nobody", workdir="/tmp/job", env={"A": "b"}) as first:
+            first.write("small", "x")
+            first.write("large", large := bytes(5 * 2**20))
+            with create_sandbox(first.uri) as again:
+                done = again.execute("echo $A; id -un; stat -c %U small large .")
+                assert done.output.split() == ["b", *["nobody"] * 4]
+                assert again.read_bytes("large") == large
+                assert again.execute("id -u", user="root").output == "0\n"
+
+    def test_a_user_who_does_not_exist_is_named(self):
+        with pytest.raises(SandboxError, match="absent"):
+            open_sandbox(self.spec, user="absent")
 
     def test_a_stream_keeps_its_bytes(self, shared):
         data, received = bytes(range(256)) * 5000, b""

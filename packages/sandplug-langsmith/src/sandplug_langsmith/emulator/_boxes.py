@@ -118,7 +118,9 @@ class Boxes:
                 volumes=volumes,
                 workdir=image.workdir or "/home/sandbox",
                 snapshot=image.snapshot,
+                user="root",
             )
+            machine.surroundings["user"] = "root"
             machine.data |= {"image": image, "source": source["id"], "volumes": volumes}
         await self._boot(box)
         return view

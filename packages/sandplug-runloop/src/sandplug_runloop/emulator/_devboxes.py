@@ -53,6 +53,7 @@ class Devboxes:
         view = new_view("dbx", launch_parameters=launch, metadata=body["metadata"], tunnel=None)
         if "tunnel" in body:
             view["tunnel"] = _tunnel(body["tunnel"])
+        account = launch.get("user_parameters", {}).get("username")
         machine = await asyncio.to_thread(
             self._emulator.machines.create,
             view["id"],
@@ -61,9 +62,10 @@ class Devboxes:
             egress=self._account.egress(policy),
             workdir=image.workdir or HOME,
             snapshot=image.snapshot,
+            user=account,
         )
-        account = launch.get("user_parameters", {}).get("username")
-        machine.data |= {"image": image, "policy": policy, "user": account}
+        machine.surroundings["user"] = account
+        machine.data |= {"image": image, "policy": policy}
         if not account:
             await asyncio.to_thread(_confine, machine, has_sudo=self._emulator.has_sudo)
         self.views[view["id"]], self.requests[view["id"]] = view, body

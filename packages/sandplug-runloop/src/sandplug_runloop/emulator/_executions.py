@@ -94,9 +94,7 @@ class Executions:
         execution_id = f"exn_{uuid.uuid4().hex}"
         argv = ["bash", "-l", "-c", f"PATH={PROGRAMS}:$PATH; {body['command']}"]
         try:
-            process = await asyncio.to_thread(
-                machine.start, execution_id, argv, cwd=HOME, user=machine.data["user"]
-            )
+            process = await asyncio.to_thread(machine.start, execution_id, argv, cwd=HOME)
         except OSError as error:
             raise HTTPException(400, f"The command cannot start: {error.strerror}") from None
         self.log.append((body["command"], process))
