@@ -43,7 +43,7 @@ class SandplugToolset(BaseToolset):
         preset: Preset | None = None,
         shell: str | None = None,
         jobs: bool = False,
-        skills: Sequence[str] | None = None,
+        skills: Sequence[str] = (),
         max_characters: int = MAX_CHARACTERS,
         tool_filter: ToolPredicate | list[str] | None = None,
         tool_name_prefix: str | None = None,
@@ -52,10 +52,10 @@ class SandplugToolset(BaseToolset):
         super().__init__(tool_filter=tool_filter, tool_name_prefix=tool_name_prefix)
         self._binding = Binding(spec, options)
         self._toolbox = Toolbox(
-            names, skills or (), max_characters, preset=preset, shell=shell, jobs=jobs
+            names, skills, max_characters, preset=preset, shell=shell, jobs=jobs
         )
         self._instructions = self._binding.instructions()
-        # The empty tuple was version 0.1's default.
+        # An empty list asks for the default skills, where the default argument asks for none.
         self._lists_skills = skills not in (None, ()) and "load_skill" in self._toolbox.tools
 
     async def get_tools(self, readonly_context: ReadonlyContext | None = None) -> list[BaseTool]:
