@@ -5,26 +5,47 @@ import os
 import subprocess
 import sys
 import tempfile
+import textwrap
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
+from sandplug._local.images.store import Store
+from tests.local import images
 from tests.local.callers import USERS
 from tests.support.backends import tool
 
 PROGRAM = """
 import dataclasses, json, sys
-import sandplug
+from sandplug import *
 from tests.local import callers
 
 job = json.load(sys.stdin)
 if job["user"]:
     callers.become(job["user"])
-with sandplug.create_sandbox("local", **job["options"]) as sandbox:
+exec(job["source"])
+"""
+LINES = """
+with create_sandbox("local", **job["options"]) as sandbox:
     results = [sandbox.execute(line, timeout=120) for line in job["lines"]]
 json.dump([dataclasses.asdict(each) for each in results], sys.stdout)
 """
+
+
+def run_as(user, source, **job):
+    """Runs Python as that uid, with a secret in its environment, and gives what it printed."""
+    home = Path(os.environ["SANDPLUG_STATE_DIR"])
+    done = subprocess.run(
+        [sys.executable, "-c", PROGRAM],
+        input=json.dumps({"user": user, "source": textwrap.dedent(source), **job}, default=str),
+        env={**os.environ, "HOST_SECRET": "hunter2", "XDG_CACHE_HOME": f"{home}/cache-{user}"},
+        cwd=Path(__file__).parents[2],
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
 
 
 @pytest.fixture(scope="session")
@@ -57,23 +78,28 @@ def own_folder(user, public_folder):
 
 @pytest.fixture
 def inside(engine, user):
-    """Runs shell lines in one new sandbox, from a process with a secret in its environment."""
+    """Runs shell lines in one new sandbox."""
 
     def run(*lines, **options):
-        job = {
-            "user": user,
-            "options": {"engine": engine, **options},
-            "lines": lines,
-        }
-        done = subprocess.run(
-            [sys.executable, "-c", PROGRAM],
-            input=json.dumps(job, default=str),
-            env={**os.environ, "HOST_SECRET": "hunter2"},
-            cwd=Path(__file__).parents[2],
-            capture_output=True,
-            text=True,
-        )
-        assert done.returncode == 0, done.stderr
-        return [SimpleNamespace(**result) for result in json.loads(done.stdout)]
+        said = run_as(user, LINES, options={"engine": engine, **options}, lines=lines)
+        return [SimpleNamespace(**result) for result in json.loads(said)]
 
     return run
+
+
+@pytest.fixture(scope="session")
+def layout(public_folder):
+    return images.Layout(images.make_busybox_image(Path(tempfile.mkdtemp(dir=public_folder))))
+
+
+@pytest.fixture(scope="session")
+def image(layout):
+    layout.folder.parent.chmod(0o755)
+    return f"oci:{layout.folder}:app"
+
+
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    """An empty cache of images."""
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    return Store()

@@ -56,10 +56,10 @@ def test_unshare_serves_when_bubblewrap_fails_unless_that_was_named(programs):
 
 def test_a_diagnosis_asks_to_fix_only_an_engine_that_is_needed(programs):
     def verdicts(spec):
-        return [works for works, _ in resolve(spec, {}).provider.diagnose()]
+        return {works for works, _ in resolve(spec, {}).provider.diagnose()}
 
     programs(unshare=f'exec {tool("unshare")} "$@"')
-    assert (verdicts("local"), verdicts("local?engine=bwrap")) == ([True, True], [False])
+    assert (verdicts("local"), verdicts("local?engine=bwrap")) == ({True}, {False})
 
 
 def test_a_mount_that_cannot_be_made_is_not_blamed_on_the_machine(engine):

@@ -13,6 +13,8 @@ from .._config.spec import default_spec, parse, resolve
 from .._errors import ConfigError, SandboxError
 from .shared import json_option, print_json, print_table
 
+_STATES = {True: "ok", False: "FIX", None: "?"}
+
 
 @click.command()
 @click.argument("name", required=False)
@@ -68,14 +70,18 @@ def doctor(as_json: bool) -> int:
             [dict(zip(("provider", "ok", "detail"), each, strict=True)) for each in findings]
         )
     else:
-        rows = [(name, "ok" if works else "FIX", text) for name, works, text in findings]
+        rows = [(name, _STATES[works], text) for name, works, text in findings]
         print_table(("provider", "state", "detail"), rows)
-    return 0 if all(works for name, works, _ in findings if name == default) else 1
+    return 1 if any(works is False for name, works, _ in findings if name == default) else 0
 
 
-def _examine(spec: str | None) -> Iterator[tuple[bool, str]]:
+def _examine(spec: str | None) -> Iterator[tuple[bool | None, str]]:
     try:
         with contextlib.closing(resolve(spec, {}).provider) as provider:
-            yield from list(provider.diagnose()) or [(True, "installed")]
+            findings = [(bool(works), text) for works, text in provider.diagnose()]
+        advice = f"Try: sandplug check {provider.name}"
+        yield from findings or [
+            (None, f"installed; the provider has no check of its own. {advice}")
+        ]
     except Exception as error:  # One broken plugin must not hide the others.
         yield False, str(error)

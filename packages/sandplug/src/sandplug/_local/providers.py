@@ -22,21 +22,12 @@ from .keeper.plan import NATIVE, Refusal
 from .options import LocalOptions
 
 if os.name == "posix":
-    from . import creating, snapshots
+    from . import creating, diagnosis, snapshots
     from .connection import KeeperConnection, start, status
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 
 _ELSEWHERE = "Use docker or a cloud provider instead, or host, which does not isolate."
-_NAMESPACES = (
-    "It needs unprivileged user namespaces: check the sysctls user.max_user_namespaces and, on "
-    "Ubuntu, kernel.apparmor_restrict_unprivileged_userns; inside a container, its seccomp profile."
-)
-_OVERLAYS = (
-    "An image needs Linux 5.12, and $SANDPLUG_STATE_DIR and $XDG_CACHE_HOME on a file system such "
-    "as ext4, XFS or Btrfs: not NFS or a container's own overlay. On Ubuntu, an AppArmor rule for "
-    "bwrap is not enough: set that sysctl to 0, or give this Python a profile with `userns,`."
-)
 _MOUNT_RULES = (
     " A target inside a read-only folder must exist already, and a file cannot cover a folder."
 )
@@ -173,7 +164,11 @@ class LocalProvider(_KeeperProvider[LocalOptions]):
         if all(each.endswith(creating.MISSING) for each in causes):
             remedy = "Install bubblewrap or util-linux."
         else:
-            remedy = f"{_NAMESPACES} {_OVERLAYS}" if root else _NAMESPACES
+            remedy = diagnosis.NAMESPACES
+            if NATIVE in engines:
+                remedy = (
+                    diagnosis.OVERLAYS if "overlay" in cause else f"{remedy} {diagnosis.APPARMOR}"
+                )
         raise UnsupportedError(f"local cannot isolate here ({cause}). {remedy} {_ELSEWHERE}")
 
     def list_snapshots(self) -> Iterator[SnapshotInfo]:
@@ -192,6 +187,9 @@ class LocalProvider(_KeeperProvider[LocalOptions]):
                 yield True, f"engine={engine} does not work, and is not needed"
             else:
                 yield False, f"engine={engine}: {trouble}"
+        if works:  # A machine without these is still fit for a plain sandbox.
+            for finding in diagnosis.extras(lambda each: _trouble_running(LocalProvider(each))):
+                yield True, finding
 
 
 class HostProvider(_KeeperProvider[Options]):

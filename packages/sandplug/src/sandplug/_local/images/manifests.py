@@ -102,7 +102,7 @@ def resolve(source: Source) -> tuple[str, Config, list[Descriptor]]:
         raise ConfigError("its manifest is neither OCI's nor version 2 of Docker's")
     wanted = manifest.config.digest
     config = parse(Config, _checked(read_document(source.blob(wanted)), wanted))
-    architecture = _this_platform()[0]
+    architecture = this_platform()[0]
     if config.os not in ("", "linux") or config.architecture not in ("", architecture):
         raise ConfigError(f"it is for {config.os}/{config.architecture}, not linux/{architecture}")
     if len(config.rootfs.diff_ids or ()) != len(manifest.layers or ()):
@@ -136,13 +136,13 @@ def _checked(data: bytes, digest: str) -> bytes:
     return data
 
 
-def _this_platform() -> tuple[str, tuple[str, ...]]:
+def this_platform() -> tuple[str, tuple[str, ...]]:
     machine = os.uname().machine
     return _PLATFORMS.get(machine, (machine, ("",)))
 
 
 def _choose(entries: list[Descriptor]) -> Descriptor:
-    architecture, variants = _this_platform()
+    architecture, variants = this_platform()
     for variant in variants:
         wanted = Platform(os="linux", architecture=architecture, variant=variant)
         for entry in entries:

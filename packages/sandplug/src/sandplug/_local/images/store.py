@@ -84,9 +84,9 @@ class Store:
         return [*paths, f"{self.root}/empty"]
 
     @contextlib.contextmanager
-    def draft(self) -> Iterator[Path]:
+    def draft(self, parent: Path | None = None) -> Iterator[Path]:
         """A folder with an empty `layer/fs`, which `commit` turns into a layer."""
-        folder = Path(tempfile.mkdtemp(dir=self.root / "scratch"))
+        folder = Path(tempfile.mkdtemp(dir=parent or self.root / "scratch"))
         try:
             for name in ("layer/fs", "work"):
                 (folder / name).mkdir(parents=True)
