@@ -162,7 +162,8 @@ def test_other_callers_build_too(image, public_folder, caller):
         with create_sandbox("local", dockerfile=job["path"]) as sb:
             print(sb.execute("stat -c %U b").output, end="")
         cache.prune([], everything=True)
-        assert not [*store.Store().root.glob("layers/built*"), *store.Store().root.glob("scratch/*")]
+        root = store.Store().root
+        assert not [*root.glob("layers/built*"), *root.glob("scratch/*")]
     """
     assert os.geteuid() == 0
     owner = run_as(USERS[caller], source, path=folder / "Dockerfile")

@@ -7,7 +7,8 @@ import pytest
 
 from sandplug import ConfigError, UnsupportedError, create_sandbox, list_sandboxes, open_sandbox
 from sandplug._config.spec import resolve
-from sandplug._local import mounts
+from sandplug._local import launching, mounts
+from tests.lifecycle.helpers import eventually, processes_with, program
 from tests.support.backends import tool
 
 
@@ -110,3 +111,27 @@ def test_a_python_outside_the_system_folders_is_lent_where_it_is_the_only_one(en
     with create_sandbox("local", engine=engine) as sandbox:
         result = sandbox.execute('"${PATH##*:}/python3" -c "import ssl, sys; print(sys.prefix)"')
     assert result.output == f"{prefix}\n"
+
+
+def test_the_diagnosis_tries_images_and_limits():
+    findings = [text for _, text in resolve("local", {}).provider.diagnose()]
+    assert "a control group bounds the whole sandbox" in findings
+    assert "images work, with 65536 users" in findings
+
+
+def test_sandboxes_in_quick_succession_share_an_interpreter_that_ends_with_its_client():
+    source = """
+        from sandplug._local import launching
+        launching._BURST_SECONDS = 600
+        sandboxes = [open_sandbox("local") for _ in range(3)]
+        assert [each.execute("echo hi").output for each in sandboxes] == ["hi\\n"] * 3
+        print(*(each.id for each in sandboxes))
+        sys.stdin.read()
+    """
+    with program(source) as client:
+        names = client.stdout.readline().split()
+        assert len(names) == 3
+        mark = f"{os.path.dirname(launching.__file__)}\0{client.pid}\0"
+        assert len(processes_with(mark)) == 5  # The factory, two keepers and their spawners.
+    eventually(lambda: not processes_with(mark))
+    eventually(lambda: not {info.id for info in list_sandboxes("local")} & set(names))

@@ -142,7 +142,7 @@ def test_each_sandbox_has_a_root_of_its_own(image):
     ):
         first.run("echo changed >/old/kept; rm /bin/vi; echo 1.2.3.4 db >>/etc/hosts", check=True)
         assert (
-            second.execute("cat /old/kept; ls /bin/vi; grep db /etc/hosts").output
+            second.execute("cat /old/kept; ls /bin/vi; grep 1.2.3.4 /etc/hosts").output
             == "old/kept/bin/vi\n"
         )
 

@@ -26,22 +26,25 @@ OVERLAYS = (
 )
 
 
-def extras(trouble_with: Callable[[LocalOptions], str | None]) -> Iterator[str]:
-    """What works beyond a plain sandbox, and how to get what does not."""
+def extras(
+    options: LocalOptions, trouble_with: Callable[[LocalOptions], str | None]
+) -> Iterator[tuple[bool, str]]:
+    """What works beyond a plain sandbox. A lack is a fault only if the options need it."""
     if not seccomp.is_known():
-        yield f"there is no system-call filter for {os.uname().machine}"
+        yield not options.seccomp, f"there is no system-call filter for {os.uname().machine}"
     if trouble := trouble_with(LocalOptions(cpu=1)):
-        yield f"cpu is refused, and memory may bound only each process: {trouble}"
+        yield not options.cpu, f"cpu is refused, and memory may bound only each process: {trouble}"
     else:
-        yield "a control group bounds the whole sandbox"
+        yield True, "a control group bounds the whole sandbox"
+    needs_image = options.image or options.dockerfile
     if trouble := trouble_with(LocalOptions(user="root")):
-        yield f"image and user do not work: {trouble}"
+        yield not needs_image, f"image and user do not work: {trouble}"
     elif trouble := _trouble_with_overlays():
-        yield f"image does not work: {trouble}. {OVERLAYS}"
+        yield not needs_image, f"image does not work: {trouble}. {OVERLAYS}"
     elif ids.is_single(ids.id_map()):
-        yield f"images work, but not their other users: {NO_RANGE}"
+        yield options.user in (None, "root", "0"), f"images work, but only as root: {NO_RANGE}"
     else:
-        yield "images work, with 65536 users"
+        yield True, "images work, with 65536 users"
 
 
 def _trouble_with_overlays() -> str | None:

@@ -187,9 +187,10 @@ class LocalProvider(_KeeperProvider[LocalOptions]):
                 yield True, f"engine={engine} does not work, and is not needed"
             else:
                 yield False, f"engine={engine}: {trouble}"
-        if works:  # A machine without these is still fit for a plain sandbox.
-            for finding in diagnosis.extras(lambda each: _trouble_running(LocalProvider(each))):
-                yield True, finding
+        if works:
+            yield from diagnosis.extras(
+                self.options, lambda each: _trouble_running(LocalProvider(each))
+            )
 
 
 class HostProvider(_KeeperProvider[Options]):

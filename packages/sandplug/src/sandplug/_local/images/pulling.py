@@ -151,6 +151,7 @@ def _unpack(draft: Path, layer: str, advance: Callable[[int], None]) -> None:
                 size += worker.write(chunk)
                 if size > MOST_LAYER_BYTES:
                     raise Refusal(f"it unpacks to more than {MOST_LAYER_BYTES / 2**30:g} GiB")
+        worker.write(bytes(-size % 512))  # umoci leaves the last file unpadded.
 
     workers.run("unpack", f"{draft}/layer/fs", MOST_LAYER_BYTES, feed=feed)
     if total.hexdigest() != expected:

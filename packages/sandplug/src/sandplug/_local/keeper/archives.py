@@ -35,7 +35,7 @@ def read(source: io.BufferedReader, *, overlay: bool = False) -> Iterator[Entry]
                 continue
             entry = Entry(member.name, _KINDS.get(member.type, stat.S_IFREG) | member.mode & 0o7777)
             entry.uid, entry.gid = member.uid, member.gid
-            entry.mtime_ns = int(min(max(member.mtime, 0), 2**33) * 10**9)
+            entry.mtime_ns = _nanoseconds(member)
             entry.was_named = NAMED_SOURCE in member.pax_headers
             if member.islnk():
                 entry.same_as = member.linkname
@@ -48,6 +48,14 @@ def read(source: io.BufferedReader, *, overlay: bool = False) -> Iterator[Entry]
                 if name != header and (is_kept(name) or (overlay and name == OPAQUE)):
                     entry.attributes[name] = os.fsencode(value)
             yield entry
+
+
+def _nanoseconds(member: tarfile.TarInfo) -> int:
+    """From the header's own text, since a float would lose the last digits."""
+    seconds, _, fraction = member.pax_headers.get("mtime", "").partition(".")
+    if seconds.isdecimal() and fraction.isdecimal():
+        return min(int(seconds), 2**33) * 10**9 + int(fraction[:9].ljust(9, "0"))
+    return min(max(int(member.mtime), 0), 2**33) * 10**9
 
 
 def as_layer(entries: Iterable[Entry], most_bytes: int) -> Iterator[Entry]:

@@ -14,7 +14,7 @@ import socket
 import sys
 import time
 
-from . import messages, process_tree
+from . import factory, messages, process_tree
 from .cgroups import Group
 from .loop import Loop
 from .plan import BAD_OPTION, CRASH_SUFFIX, NO_CGROUP, UNWRITABLE, Plan, Refusal
@@ -96,7 +96,9 @@ class Keeper:
         if owner and sys.platform == "linux":
             with contextlib.suppress(OSError):  # Then the check below notices, a second later.
                 self._loop.watch(linux.open_process(owner), self.end)
-        while not self._ending and time.time() < self._expires and owner in (None, os.getppid()):
+        while not self._ending and time.time() < self._expires:
+            if owner and os.getppid() != self._plan.parent:
+                break
             self._loop.step(min(self._expires - time.time(), 1))
 
     def end(self, *_: object) -> None:
@@ -252,7 +254,11 @@ def _silence() -> None:
 
 
 def main() -> None:
+    if len(sys.argv) > 2:
+        factory.serve(client=int(sys.argv[2]))
+    parent = os.getppid()
     plan = Plan(**marshal.load(sys.stdin.buffer))
+    plan.parent = parent if len(sys.argv) > 2 else plan.owner
     if plan.owner is None:
         if os.fork():  # A kept sandbox must not be left as its creator's child.
             os._exit(0)

@@ -45,6 +45,8 @@ class Plan:
     record: bytes
     ttl: float
     owner: int | None
+    parent: int | None
+    """The owner, or its factory, which ends with it."""
     env: dict[bytes, bytes]
     engine: str | None
     program: str
