@@ -13,8 +13,9 @@ from . import messages
 _IDLE_SECONDS = 2
 
 
-def serve(client: int) -> None:
-    """Returns in each new keeper. It ends with its client, or once it is idle and has none."""
+def serve(client: int) -> int:
+    """Returns its pid in each new keeper. It ends with its client, or when idle and childless."""
+    pid = os.getpid()
     requests = socket.socket(fileno=os.dup(0))
     listened = [requests]
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # The kernel reaps the keepers.
@@ -34,7 +35,7 @@ def serve(client: int) -> None:
             for descriptor in (0, 1, 2):
                 os.dup2(channel, descriptor)
             os.close(channel)
-            return
+            return pid
         os.close(channel)
     os._exit(0)
 

@@ -254,11 +254,9 @@ def _silence() -> None:
 
 
 def main() -> None:
-    if len(sys.argv) > 2:
-        factory.serve(client=int(sys.argv[2]))
-    parent = os.getppid()
+    maker = factory.serve(client=int(sys.argv[2])) if len(sys.argv) > 2 else None
     plan = Plan(**marshal.load(sys.stdin.buffer))
-    plan.parent = parent if len(sys.argv) > 2 else plan.owner
+    plan.parent = maker or plan.owner
     if plan.owner is None:
         if os.fork():  # A kept sandbox must not be left as its creator's child.
             os._exit(0)
