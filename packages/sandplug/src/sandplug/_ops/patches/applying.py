@@ -96,7 +96,7 @@ def _resolve(folder: str, name: str) -> str:
 
 async def _read(runtime: Runtime, folder: str, paths: dict[str, str]) -> dict[str, _File]:
     """The file for each name in the patch. Two spellings of a path give one object."""
-    words = ("read_files", folder, _FETCHED_AT_ONCE, *paths.values())
+    words: list[Word] = ["read_files", folder, _FETCHED_AT_ONCE, *paths.values()]
     fields = _checked(await runtime.look("patch.sh", *words), [folder, *paths.values()])
     if len(fields) != 3 * len(paths) + 1:
         raise malformed("a patch's files")
@@ -195,7 +195,7 @@ async def _write(runtime: Runtime, files: list[_File]) -> None:
     for file in files:
         digest = None if file.old is None else hashlib.md5(file.old, usedforsecurity=False)
         size = None if file.new is None else len(file.new)
-        words += [file.path, digest and digest.hexdigest(), size, file.new_mode]
+        words += [file.path, digest.hexdigest() if digest else None, size, file.new_mode]
     if files:
         payload = b"".join(file.new or b"" for file in files)
         answer = await runtime.change("patch.sh", "write_files", *words, payload=payload)

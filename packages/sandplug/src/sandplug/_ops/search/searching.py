@@ -188,7 +188,7 @@ async def _ask(
         "labeller": library.load("grep.awk"),
     }
     left_out = query.ignored.tests() if query.ignored else ()
-    words = ("search", query.path, *(each.word(left_out) for each in query.selections))
+    words: list[Word] = ["search", query.path, *(each.word(left_out) for each in query.selections)]
     answer = await runtime.call(Call("grep.sh", words, variables, reply="long"))
     if len(answer.check(query.path)) != 3:
         raise malformed("a search result")
