@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 from sandplug import AuthError, ProviderError, UnsupportedError
 
 _SSH_FAILED = 255
+_LONGEST_FOLDER = 36  # What a socket's address has room for, beside the name that ssh adds.
 
 
 class SshConnection(socket.socket):
@@ -73,10 +74,11 @@ class SshConnection(socket.socket):
 def _command(destination: str) -> list[str]:
     parts = urlsplit(f"//{destination}")
     command = ["ssh", "-T", "-oBatchMode=yes", "-oConnectTimeout=30", "-oServerAliveInterval=30"]
-    if os.path.isdir(os.path.expanduser("~/.ssh")):
+    folder = os.path.expanduser("~/.ssh")
+    if os.path.isdir(folder) and len(os.fsencode(folder)) <= _LONGEST_FOLDER:
         # Each request has a connection of its own, and a login for each would be slow.
         command += ["-oControlMaster=auto", "-oControlPersist=30"]
-        command += ["-oControlPath=~/.ssh/sandplug-%C"]
+        command += ["-S", folder.replace("%", "%%") + "/sandplug-%C"]
     command += ["-l", parts.username] if parts.username else []
     command += ["-p", port[1]] if (port := re.search(r":(\d+)$", parts.netloc)) else []
     engine = ["--host", f"unix://{parts.path}"] if parts.path else []
