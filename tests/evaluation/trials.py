@@ -1,6 +1,5 @@
 """Runs the real `harbor` program on the tasks beside this file. It needs root."""
 
-import hashlib
 import json
 import os
 import shutil
@@ -8,8 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.local.images import make_busybox_image
 from tests.support.backends import tool
-from tests.support.podman import archive_of, make_image_root
 
 ENVIRONMENT = "sandplug.integrations.harbor:SandplugEnvironment"
 QUIET = {"HARBOR_TELEMETRY": "0", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
@@ -27,15 +26,8 @@ exit $status
 
 
 def save_image(folder):
-    """The private Podman engine's BusyBox image, as an archive for `local`."""
-    layer = archive_of(make_image_root(folder / "root"))
-    layers = {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]}
-    (saved := folder / "saved").mkdir()
-    (saved / "layer.tar").write_bytes(layer)
-    (saved / "config.json").write_text(json.dumps({"os": "linux", "rootfs": layers}))
-    (saved / "manifest.json").write_text('[{"Config": "config.json", "Layers": ["layer.tar"]}]')
-    (folder / "image.tar").write_bytes(archive_of(saved))
-    return f"docker-archive:{folder}/image.tar"
+    """The private Podman engine's BusyBox image, for `local`."""
+    return f"oci:{make_busybox_image(folder)}:base"
 
 
 def copy_tasks(folder, image, *names):
