@@ -33,6 +33,7 @@ def test_a_dockerfile_is_built_once_for_each_content(engine, tmp_path):
             assert proxy.requests.count("POST /build") == builds
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "cause"),
     [("RUN echo $((6 * 7)) went wrong; false", "42 went wrong"), ("FORM x", "FORM")],

@@ -72,7 +72,7 @@ def test_a_paused_sandbox_says_so_and_keeps_its_timer(sandbox):
     before = timers(sandbox)
     sandbox.pause()
     for call in (lambda: sandbox.execute("true"), lambda: sandbox.extend(5)):
-        with pytest.raises(ProviderError, match="paused. Call resume"):
+        with pytest.raises(ProviderError, match="paused: call resume"):
             call()
     sandbox.resume()
     assert timers(sandbox) == before

@@ -37,6 +37,7 @@ def test_a_name_may_lead_to_an_ipv6_server(world, listed):
     assert curl(listed, "http://six.test:8006").output == "hello"
 
 
+@pytest.mark.slow
 def test_nodes_fetch_works(listed):
     tool("node")
     code = "fetch('https://api.test').then(reply => reply.text()).then(console.log)"
@@ -110,7 +111,9 @@ def way(request):
     return request.getfixturevalue(request.param[0]), f"{request.param[1]}://api.test"
 
 
-@pytest.mark.parametrize("framing", ["-T upload", "-T - <upload", "-0 -T upload"])
+@pytest.mark.parametrize(
+    "framing", ["-T upload", "-T - <upload", pytest.param("-0 -T upload", marks=pytest.mark.slow)]
+)
 def test_a_large_upload_arrives_whole(way, framing):
     sandbox, url = way
     digest = sandbox.execute("head -c 5000000 /dev/urandom | tee upload | sha256sum").output
@@ -123,6 +126,7 @@ def test_an_answer_that_comes_before_the_upload_ends_is_heard(way):
     assert curl(sandbox, f"{url}/full -T upload").output == "no room"
 
 
+@pytest.mark.slow
 def test_a_download_that_is_read_slowly_takes_no_memory(way):
     sandbox, url = way
     curl(sandbox, f"{url}/zeros/1 | wc -c")

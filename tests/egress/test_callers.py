@@ -53,7 +53,7 @@ def image_with_curl(folder):
     ("user", "kind"),
     [
         ("ordinary user", "bwrap"),
-        ("ordinary user", "image"),
+        pytest.param("ordinary user", "image", marks=pytest.mark.slow),
         pytest.param("ordinary user", "unshare", marks=pytest.mark.slow),
         pytest.param("user with a range", "image", marks=pytest.mark.slow),
         pytest.param("root", "unshare", marks=pytest.mark.slow),

@@ -62,6 +62,7 @@ def test_a_kept_sandbox_has_its_rules_after_its_creator_has_gone_and_so_has_a_fo
         assert has_ended(60)
 
 
+@pytest.mark.slow
 def test_it_ends_with_an_owner_that_dies(world):
     with start_creator(world, "own") as creator:
         uri = creator.stdout.readline().strip()
