@@ -42,7 +42,9 @@ nav:
   - Providers:
       - providers/index.md
       - providers/local.md
+      - Images on local: providers/images.md
       - providers/docker.md
+      - providers/kubernetes.md
       - providers/modal.md
       - providers/daytona.md
       - providers/e2b.md

@@ -323,13 +323,17 @@ class IgnoresTheSnapshotOption(Sound):
 
 
 @breaks("cpu_and_memory_are_used_to_create_the_sandbox", "'cpu'")
-class IgnoresTheCpuOption(Sound):
-    capabilities = declaring(options=frozenset({"cpu"}))
+class IgnoresTheCpuOption(HostProvider):
+    capabilities = dataclasses.replace(HostProvider.capabilities, options=frozenset({"cpu"}))
 
 
 @breaks("an_image_that_cannot_exist_is_refused", "DID NOT RAISE")
 class IgnoresTheImageOption(Sound):
     capabilities = declaring(options=frozenset({"image"}))
+
+    def create(self, launch):
+        self.override(image=None)
+        return super().create(launch)
 
 
 @breaks("a_paused_sandbox_keeps_its_files_until_resumed", "no attribute 'pause'")

@@ -32,6 +32,7 @@ _MODULES = {
     "emulate": "emulating",
     "providers": "inspecting",
     "doctor": "inspecting",
+    "images": "images",
 }
 
 
