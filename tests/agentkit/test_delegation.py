@@ -321,7 +321,7 @@ def test_the_tool_type_is_discovered_once_or_given(cloud):
     for delegate, lookups in ((Delegate(), 1), (Delegate(tool_type="codeenv"), 0)):
         cloud.faults.clear()
         delegate.run("one"), delegate.run("two")
-        assert cloud.faults.count("GetTool") == lookups
+        assert cloud.faults.count("GetTool") == lookups + 2  # Each create asks about storage.
     wait_until(lambda: cloud.machines.living() == before)
 
 

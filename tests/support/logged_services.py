@@ -16,7 +16,8 @@ from sandplug.testing.emulation import Fault
 
 def readable(log):
     """All that a reader of the log could see, with its base64 decoded."""
-    text = "\n".join(f"{command}\n{process.output('stdout').decode()}" for command, process in log)
+    outputs = [process.output("stdout").decode("latin-1") for _, process in log]
+    text = "\n".join([*(command for command, _ in log), *outputs])
     runs = re.findall(r"[A-Za-z0-9+/]{12,}", re.sub(r"(?<=\S{76})[\n\x1e]", "", text))
     shifted = [run[start:] for run in runs for start in range(4)]
     return text + "".join(

@@ -7,7 +7,7 @@ import json
 import re
 from collections.abc import Iterator
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import quote
 
 from sandplug import ProviderError, QuotaExceededError, SandboxError
@@ -33,7 +33,8 @@ class Api:
 
     def __init__(self, sdk: Sandboxes) -> None:
         self.sdk = sdk
-        self.http: httpx2.Client = sdk._http
+        # The SDK is typed for httpx, but uses httpx2 where that is installed.
+        self.http = cast("httpx2.Client", sdk._http)
 
     def call(self, method: str, *path: str, expect: str | None = None, **parts: Any) -> View:
         """Send a request once. The reply must have the field `expect`; `parts` are for httpx."""

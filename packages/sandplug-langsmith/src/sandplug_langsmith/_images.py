@@ -6,7 +6,7 @@ import contextlib
 import functools
 import io
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from sandplug import ProviderError, SandboxError, SandboxGoneError
 from sandplug.provider import BuildContext, retrying
@@ -45,7 +45,7 @@ def reap_builders(api: Api, is_orphan: Callable[[str], bool]) -> None:
 
 
 def _build(
-    api: Api, context: BuildContext, machine: dict[str, object], mark: str, name: str
+    api: Api, context: BuildContext, machine: Mapping[str, object], mark: str, name: str
 ) -> str:
     """LangSmith has no builder: BuildKit runs in a sandbox, from which the image is exported.
 

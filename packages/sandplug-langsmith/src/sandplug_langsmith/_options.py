@@ -116,7 +116,7 @@ def options_behind(view: dict[str, Any]) -> dict[str, Any]:
     # No option stands for denied hosts, ports or patterns, so the copy gets less network.
     plain = [host for host in hosts if host != _NO_HOST and not re.match(r"~|[^:]*:\d+$", host)]
     is_open = not (hosts or (config.get("access_control") or {}).get("deny_list"))
-    hidden, headers = dict[str, list[str]](), {}
+    hidden, headers = dict[str, list[str]](), dict[str, str]()
     for rule in config.get("rules") or ():
         if rule["name"].startswith("sandplug-"):
             for name, header in json.loads(rule["description"]).items():

@@ -75,12 +75,13 @@ class Delegate:
         self._endpoint = _checked_endpoint(options.pop("endpoint", None), self._tool_type)
         self._options = {"require_shell": False, "ready_timeout": budget.ready_timeout, **options}
         self._options |= {"endpoint": self._endpoint} if self._endpoint else {"ttl": budget.ttl}
+        of_sessions: dict[str, Any] = {**self._options, "endpoint": None}
         self._sessions = Sessions(
             "agentkit",
             namespace=namespace,
             store=self._store,
             on_gone=on_gone,
-            **{**self._options, "endpoint": None},
+            **of_sessions,
         )
 
     def __repr__(self) -> str:
