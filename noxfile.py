@@ -27,7 +27,16 @@ ON_A_CLUSTER = ("python", "-m", "tests.kubernetes.cluster", "pytest", "-q", "tes
 WORKERS = ("-n", str(nox.options.parallel), "--dist", "loadscope")
 
 # Started first, so that the run does not end with one of them alone on the machine.
-LONGEST_FIRST = ("kit", "core", "integrations", "vertex", "agentkit", "docker")
+LONGEST_FIRST = (
+    "kit",
+    "core",
+    "manual",
+    "promises",
+    "everywhere",
+    "integrations",
+    "local",
+    "vertex",
+)
 # These are too long for one process, and import nothing large.
 IN_TWO_PROCESSES = ("kit",)
 FOLDERS = sorted(
@@ -106,6 +115,14 @@ def kubernetes(session):
 
 
 @sharing()
+def types(session):
+    """mypy, strict, on the source; mypy and pyright on a user's program."""
+    program = "tests/typed/program.py"
+    run(session, "mypy", *Path().glob("packages/*/src"), "examples/sandplug-example", program)
+    run(session, "pyright", "--warnings", "--pythonpath", SHARED / "bin/python", program)
+
+
+@sharing()
 @nox.parametrize("folder", [nox.param(name, id=name) for name in TOGETHER])
 def tests(session, folder):
     """One folder of tests."""
@@ -125,14 +142,6 @@ def apart(session, folder):
     session.run("uv", "pip", "install", "-q", "--python", venv, "-r", requirements, *group("test"))
     path = os.pathsep.join([str(venv / "bin"), *os.get_exec_path()])
     session.run(venv / "bin/pytest", "-q", f"tests/{folder}", *session.posargs, env={"PATH": path})
-
-
-@sharing()
-def types(session):
-    """mypy, strict, on the source; mypy and pyright on a user's program."""
-    program = "tests/typed/program.py"
-    run(session, "mypy", *Path().glob("packages/*/src"), "examples/sandplug-example", program)
-    run(session, "pyright", "--warnings", "--pythonpath", SHARED / "bin/python", program)
 
 
 @nox.session(python=NEWEST, allow_parallel=True)

@@ -12,7 +12,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 WITHOUT_LINUX = """
 import sys
-import anyio, asyncio, click, httpx, os, signal, socket, subprocess, tarfile
+import anyio, asyncio, click, httpcore, httpx, os, signal, socket, subprocess, tarfile
 
 for module in ("fcntl", "grp", "pty", "pwd", "resource", "termios", "tty"):
     sys.modules[module] = None
