@@ -72,7 +72,12 @@ def take_over(spec, left):
 
 @pytest.mark.parametrize("name", ["local", "host", "example", "docker", *CLOUDS])
 def test_what_the_release_left_running_is_taken_over(name, checkout):
-    with service(name) as spec:
+    def spare_the_wait(emulator):
+        # The release waits for a Vertex template's operation, which ends nine minutes late.
+        if name == "vertex":
+            emulator.behaviour.template_lag_seconds = 0
+
+    with service(name, spare_the_wait) as spec:
         folders = release.sources(checkout, core=True)
         left = release.call(folders, "tests.promises.programs:leave_running", spec)
         assert Path(left["core"]).is_relative_to(checkout)

@@ -21,10 +21,11 @@ def emulator_of(name):
 
 
 @contextlib.contextmanager
-def service(name):
+def service(name, tune=lambda emulator: None):
     """Gives the provider's spec, and points this process and its children at its service."""
     if emulator_class := emulator_of(name):
         with emulator_class() as emulator, emulator.activated():
+            tune(emulator)
             yield emulator.variables()["SANDPLUG_SANDBOX"]
     elif name == "docker":
         with podman_engine() as engine:
