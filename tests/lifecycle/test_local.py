@@ -2,7 +2,9 @@
 
 import os
 import signal
+import socket
 import stat
+import sys
 import time
 import uuid
 from pathlib import Path
@@ -18,6 +20,7 @@ from sandplug import (
     open_sandbox,
     reap,
 )
+from sandplug._local.state import connect
 from tests.lifecycle.helpers import (
     eventually,
     leftovers,
@@ -156,7 +159,9 @@ def test_a_kept_sandbox_survives_its_creators_terminal_and_holds_none_of_its_pip
 def test_what_a_killed_keeper_leaves_is_swept(sweeper, spec, word, state):
     sb = open_sandbox(spec)
     sb.execute(f"sh -c 'sleep 200; : {word}' &")
-    os.kill(sb._ownership.connection._keeper.pid, signal.SIGKILL)
+    with connect(sb._ownership.connection._folder, "control") as keeper:
+        pid = keeper.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)[:4]
+    os.kill(int.from_bytes(pid, sys.byteorder), signal.SIGKILL)
     eventually(lambda: not processes_with(word))
     if sweeper == "listing":
         eventually(lambda: reap("local") == [] and not leftovers(state))

@@ -39,7 +39,7 @@ def read_until(stream, ending=None):
 
 def test_bytes_pass_unchanged_and_standard_error_stays_out(sandbox):
     data = random.Random(1).randbytes(2**20)
-    line = f"echo noise >&2; head -c {len(data)} >/dev/stdout"
+    line = f"echo noise >&2; head -c {len(data)}"
     with opened(sandbox.uri, line) as stream, ThreadPoolExecutor(1) as thread:
         with pytest.raises(TimeoutError):
             stream.read(0)
@@ -47,6 +47,12 @@ def test_bytes_pass_unchanged_and_standard_error_stays_out(sandbox):
         assert read_until(stream) == data
         with pytest.raises(BrokenPipeError):
             stream.write(data)
+
+
+def test_another_command_cannot_open_its_ends(sandbox):
+    with opened(sandbox.uri, "echo $$; exec cat") as stream:
+        pid = int(read_until(stream, b"\n"))
+        assert "No such device" in sandbox.execute(f": </proc/{pid}/fd/1").output
 
 
 def test_it_ends_with_its_process_and_what_that_detached_lives_on(sandbox):

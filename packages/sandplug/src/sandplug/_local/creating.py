@@ -21,7 +21,17 @@ if TYPE_CHECKING:
     from .images.store import Image
 
 MISSING = "not installed"
-_INHERITED = ("cpu", "memory", "ports", "processes", "protect_git", "rootfs", "seccomp", "user")
+_INHERITED = (
+    "cpu",
+    "memory",
+    "ports",
+    "processes",
+    "protect_git",
+    "rootfs",
+    "seccomp",
+    "ttl",
+    "user",
+)
 # With one uid, apt cannot become the user that it downloads as.
 _APT_SETTINGS = "/dev/.apt.conf"
 
@@ -43,13 +53,13 @@ class Root:
 
 
 def create(
-    options: LocalOptions, launch: Launch, engine: str, root: Root | None = None
+    options: LocalOptions, launch: Launch, engine: str, root: Root | None, provider: str = "local"
 ) -> KeeperConnection:
     """Raises `Refusal` if this engine cannot build the sandbox."""
     program = engine if engine == NATIVE else shutil.which(engine)
     if not program:
         raise Refusal(MISSING)
-    folder = f"{state.state_folder('local')}/{state.new_id()}"
+    folder = f"{state.state_folder(provider)}/{state.new_id()}"
     with egress.Gateway(options, keep=launch.keep) as gateway:
         shares_network = options.network is True and not gateway.is_needed
         files = mounts.etc_files(network=shares_network) | gateway.etc_files

@@ -151,7 +151,7 @@ class LocalProvider(_KeeperProvider[LocalOptions]):
         causes = []
         for engine in engines:
             try:
-                return creating.create(self.options, launch, engine, root)
+                return creating.create(self.options, launch, engine, root, self.name)
             except Refusal as refusal:
                 causes.append(f"{engine}: {str(refusal).removeprefix(f'{engine}: ')}")
         cause = "; ".join(causes)

@@ -60,7 +60,7 @@ def connect(folder: str, name: str) -> socket.socket:
     except BaseException as error:
         peer.close()
         if isinstance(error, FileNotFoundError | ConnectionError):
-            raise gone(folder) from error
+            raise (cut_off if name == "calls" else gone)(folder) from error
         if isinstance(error, OSError):
             raise ProviderError(f"Cannot reach the sandbox: {error.strerror}.") from error
         raise
@@ -73,7 +73,7 @@ def check_serving(folder: str) -> None:
 
 
 def cut_off(folder: str) -> SandboxGoneError:
-    """`gone`, for a call that was under way. A keeper notes a crash before it closes `control`."""
+    """`gone`, for a call that failed. A keeper notes a crash before it closes `control`."""
     with contextlib.suppress(OSError, SandboxGoneError), connect(folder, "control") as keeper:
         keeper.settimeout(_LAST_WORDS_SECONDS)
         keeper.recv(1)

@@ -1,6 +1,6 @@
 """A two-way stream to one process in a `local` or `host` sandbox.
 
-The client holds the process's own pipes or terminal, so no byte passes through the keeper.
+The client holds the process's own sockets or terminal, so no byte passes through the keeper.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ _open_streams: weakref.WeakSet[KeeperStream] = weakref.WeakSet()
 
 def open_stream(folder: str, argv: Sequence[str], pty: tuple[int, int] | None) -> KeeperStream:
     # Patient, so that a client that leaves ends the process's input and kills nothing.
-    flags, line = (b"pso", b'exec "$@"') if pty else (b"psio", b'exec "$@" 2>/dev/null')
+    flags, line = (b"pso", b'exec "$@"') if pty else (b"psiou", b'exec "$@" 2>/dev/null')
     words = [b"/bin/sh", b"-c", line, b"sh", *map(to_bytes, argv)]
     size = [b"%d %d" % pty] if pty else []
     peer = state.connect(folder, "calls")
@@ -110,7 +110,7 @@ class KeeperStream(Stream):
                     if not self._feed.wait(None):
                         break
                 except OSError as error:
-                    if error.errno != errno.EIO:
+                    if error.errno not in (errno.EIO, errno.ECONNRESET):
                         raise
                     break
         if unsent:

@@ -7,7 +7,8 @@
 
 A command is killed at its timeout, or when its client sends one more byte. Unless flagged patient
 (p), it is also killed when the client hangs up, which covers a caller that died. Later output is
-read and dropped, unless flagged (o), where the client alone holds the pipes.
+read and dropped, unless flagged (o), where the client alone holds the pipes. With (u) they are
+Unix sockets.
 
 `terminal`, "rows columns" may stand in place of `run`. Then the one descriptor is a terminal's.
 `as`, user may come before either.

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import os
 import signal
+import socket
 import struct
 import sys
 import termios
@@ -47,13 +48,19 @@ def pipes(flags: bytes, null: int) -> Ends:
     made: list[tuple[int, int]] = []
     try:
         while len(made) < 1 + (b"e" in flags) + (b"i" in flags):
-            made.append(os.pipe())
+            made.append(_socket_pair() if b"u" in flags else os.pipe())
     except OSError:
         for end in sum(made, ()):
             os.close(end)
         raise
     stdin, *feeds = made.pop() if b"i" in flags else (null,)
     return Ends((stdin, made[0][1], made[-1][1]), [reader for reader, _ in made], feeds)
+
+
+def _socket_pair() -> tuple[int, int]:
+    """Unlike a pipe, it cannot be opened by another process through /proc."""
+    reader, writer = socket.socketpair()
+    return reader.detach(), writer.detach()
 
 
 def terminal(size: bytes) -> Ends:
