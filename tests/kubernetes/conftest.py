@@ -43,7 +43,7 @@ def sandbox(shared_namespace):
         yield sandbox
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def node_network(tmp_path_factory):
     with NodeNetwork(tmp_path_factory.mktemp("network")) as network:
         yield network

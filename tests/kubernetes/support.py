@@ -73,13 +73,14 @@ class NodeNetwork(contextlib.ExitStack):
         self._pod = open_sandbox(Namespace("privileged").spec, pod_template=template)
         self.callback(self._pod.close)
         self._pod.run("ip addr add 10.96.0.1/32 dev lo; echo up >index.html", check=True)
+        self.callback(self._pod.run, "ip addr del 10.96.0.1/32 dev lo", check=True)
         self._pod.run("httpd -p 10.96.0.1:443", check=True)
 
     @contextlib.contextmanager
     def enforcing(self, namespace):
         def enforce():
             done = set()
-            while not stop.wait(0.5):
+            while not stop.wait(2):
                 for policy in namespace.get("networkpolicies"):
                     spec = policy["spec"]
                     ((key, value),) = spec["podSelector"]["matchLabels"].items()

@@ -72,6 +72,19 @@ def test_a_full_quota_has_its_own_error():
     namespace.assert_emptied()
 
 
+def test_only_a_user_passes_restricted_and_the_cluster_removes_it_at_its_ttl():
+    namespace = Namespace("restricted")
+    with pytest.raises(ConfigError, match="PodSecurity"):
+        open_sandbox(namespace.spec)
+    with pending(namespace, user="1000", **NOWHERE) as connection:
+        assert len(namespace.get("pods")) == 1
+        connection.extend(1)
+        namespace.assert_emptied()
+        with pytest.raises(SandboxGoneError) as caught:
+            connection.extend(60)
+        assert caught.value.reason == "expired"
+
+
 def test_options_lie_over_a_template_however_it_was_saved(namespace, tmp_path):
     text = """\ufeff---
 kind: Pod

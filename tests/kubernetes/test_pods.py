@@ -78,6 +78,24 @@ def test_an_endpoint_outlasts_its_handle(sandbox):
     assert eventually(fetch, PATIENCE).split() == [b"%d" % n for n in range(1, 20001)]
 
 
+def test_network_off_is_refused_where_nothing_can_prove_it(namespace):
+    """This comes before the tests that give the node its service address."""
+    with pytest.raises(ConfigError, match="nothing can show.*network=on"):
+        open_sandbox(namespace.spec.removesuffix("&network=on"))
+
+
+def test_a_command_runs_once_across_a_restart_of_the_api_server(sandbox):
+    command = "echo ran >>runs; until [ -e go ]; do sleep 0.5; done; cat runs"
+    with ThreadPoolExecutor(1) as thread:
+        result = thread.submit(sandbox.execute, command)
+        sandbox.run("until [ -s runs ]; do sleep 0.2; done", check=True)
+        os.kill(int(os.environ["WITH_KUBERNETES_PID"]), signal.SIGUSR1)
+        eventually(lambda: subprocess.call(["kubectl", "get", "--raw=/readyz"]), PATIENCE)
+        sandbox.run("touch go", check=True)
+        assert result.result().output == "ran\n"
+
+
+@pytest.mark.slow
 def test_a_user_passes_restricted_and_the_cluster_ends_it_at_its_ttl(node_network):
     namespace = Namespace("restricted")
     with pytest.raises(ConfigError, match="PodSecurity"):
@@ -98,6 +116,7 @@ def test_a_user_passes_restricted_and_the_cluster_ends_it_at_its_ttl(node_networ
     sandbox.close()
 
 
+@pytest.mark.slow
 def test_network_off_is_refused_where_policies_are_ignored(
     node_network, namespace, sandbox, monkeypatch
 ):
@@ -108,22 +127,12 @@ def test_network_off_is_refused_where_policies_are_ignored(
     namespace.assert_emptied()
 
 
+@pytest.mark.slow
 def test_a_missing_image_is_named_and_leaves_nothing(namespace):
     # The registry is a closed port of the guest's own.
     with pytest.raises(ProviderError, match="localhost:1/none.*(ErrImagePull|ImagePullBackOff)"):
         open_sandbox(namespace.spec, image="localhost:1/none")
     namespace.assert_emptied()
-
-
-def test_a_command_runs_once_across_a_restart_of_the_api_server(sandbox):
-    command = "echo ran >>runs; until [ -e go ]; do sleep 0.5; done; cat runs"
-    with ThreadPoolExecutor(1) as thread:
-        result = thread.submit(sandbox.execute, command)
-        sandbox.run("until [ -s runs ]; do sleep 0.2; done", check=True)
-        os.kill(int(os.environ["WITH_KUBERNETES_PID"]), signal.SIGUSR1)
-        eventually(lambda: subprocess.call(["kubectl", "get", "--raw=/readyz"]), PATIENCE)
-        sandbox.run("touch go", check=True)
-        assert result.result().output == "ran\n"
 
 
 @pytest.mark.slow

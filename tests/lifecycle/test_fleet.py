@@ -85,7 +85,10 @@ def test_a_holder_that_died_on_this_machine_is_not_waited_for(sessions):
     source = """
         with Sessions(lease_timeout=600).lease("k") as sb:
             print("held")
-            sb.execute("echo $$ >pid; sleep 304")
+            import threading
+            other = "echo $$ >/tmp/pid; sleep 304"
+            threading.Thread(target=lambda: sb.execute(other, user="1234")).start()
+            sb.shell().execute("until [ -s /tmp/pid ]; do sleep 0.1; done; echo >pid; sleep 304")
     """
     with program(source) as holder:
         holder.stdout.readline()

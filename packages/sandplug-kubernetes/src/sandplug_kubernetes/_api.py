@@ -7,6 +7,7 @@ import email.utils
 import functools
 import os
 import random
+import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -148,7 +149,8 @@ class Api:
     def _send(self, method: str, path: str, **arguments: Any) -> httpx.Response:
         group = _GROUPS.get(path.partition("/")[0], "api/v1")
         url = f"/{group}/namespaces/{self.namespace}/{path}"
-        give_up, reloaded = time.monotonic() + _THROTTLED_SECONDS, False
+        give_up = time.monotonic() + _THROTTLED_SECONDS
+        reloaded = asked_again = False
         while True:
             response = self._send_once(method, url, arguments)
             status = response.status_code
@@ -157,6 +159,14 @@ class Api:
             if status == 401 and not reloaded:  # A token or a certificate may have been rotated.
                 self._client.take()
                 reloaded = True
+            elif status == 403 and not asked_again and _is_denial(response.text):
+                # A server that has just started refuses everybody until it has read the Roles.
+                readiness = self._send_once("GET", "/readyz", {}).status_code
+                if readiness == 403 or readiness >= 500:
+                    raise ProviderError(
+                        f"The API server is not ready. {_refusal(response)}", retryable=True
+                    )
+                asked_again = True
             elif status == 429 and time.monotonic() < give_up:
                 asked = response.headers.get("Retry-After", "")
                 # Spread out, so that those turned away together do not come back together.
@@ -199,11 +209,16 @@ def _refusal(response: httpx.Response) -> SandboxError:
         )
     if status == 403 and "exceeded quota" in said:
         return QuotaExceededError(f"The namespace is full: {said}")
-    if status == 403 and " cannot " in said and " resource " in said:
+    if status == 403 and _is_denial(said):
         return AuthError(f"{said}. Bind the Role in {Path(__file__).with_name('role.yaml')}.")
     if status == 403 and response.request.method == "POST":
         return ConfigError(f"The cluster does not admit the sandbox: {said}")
     return ApiError(status, f"The cluster answered {status}: {said}")
+
+
+def _is_denial(said: str) -> bool:
+    """Tells a missing permission from admission and quota, which give 403 too."""
+    return bool(re.search(r" cannot \w+ resource ", said))
 
 
 def _is_exempt(settings: Any) -> bool:

@@ -16,6 +16,7 @@ import time
 
 from .._concurrency.drivers import BLOCKING, Driver, drive
 from .._errors import SandboxBusyError, SandboxError, SandboxGoneError
+from .._provider.options import check_user
 from .._sandbox import Sandbox
 from .._telemetry import about
 from .._wire.envelope import Call
@@ -29,6 +30,7 @@ logger = logging.getLogger("sandplug.sessions")
 
 _PLACE_SECONDS = 10  # How long a waiter that has stopped asking keeps its place.
 _RELEASE_SECONDS = 10
+_MOST_USERS = 16
 
 
 def busy() -> SandboxBusyError:
@@ -78,15 +80,8 @@ class Lease:
                 await _ask(runtime, None, "end_clients", *gone)
             return
         try:
-            while True:
-                place = _PLACE_SECONDS if patience.left else None
-                words = ("take_lease", math.ceil(self._seconds), place, woke, " ".join(gone))
-                if await _ask(runtime, None, *words) == "held":
-                    break
-                woke = False
-                if not place:
-                    raise busy()
-                await patience.pause(1)
+            if displaced := await self._queue(runtime, patience, woke, gone):
+                await _end_as_other_users(runtime, displaced)
         except SandboxError:
             raise
         except BaseException:  # Cancelled: we may have been given the lease, or a place.
@@ -119,6 +114,21 @@ class Lease:
     def abandon(self) -> None:
         """Stop renewing it."""
         self._stop_heartbeat()
+
+    async def _queue(
+        self, runtime: Runtime, patience: Patience, woke: bool, gone: list[str]
+    ) -> str:
+        """Returns the holder that was displaced, if there was one."""
+        while True:
+            place = _PLACE_SECONDS if patience.left else None
+            words = ("take_lease", math.ceil(self._seconds), place, woke, " ".join(gone))
+            verdict, _, displaced = (await _ask(runtime, None, *words)).partition(" ")
+            if verdict == "held":
+                return displaced
+            if not place:
+                raise busy()
+            woke = False
+            await patience.pause(1)
 
     def _give_up(self) -> None:
         try:
@@ -163,6 +173,15 @@ class Lease:
                     self._lost = True
                     logger.warning("Another worker has taken over sandbox %s", self._sandbox.id)
                     return
+
+
+async def _end_as_other_users(runtime: Runtime, client: str) -> None:
+    """The names are those of folders, which any command could have made."""
+    for user in sorted(set((await _ask(runtime, None, "list_guests")).split()))[:_MOST_USERS]:
+        try:
+            await _ask(runtime.as_user(check_user(user)), _RELEASE_SECONDS, "end_clients", client)
+        except (SandboxError, ValueError, OSError) as error:
+            logger.warning("Could not end another user's commands: %s", type(error).__name__)
 
 
 async def _ask(runtime: Runtime, seconds: float | None, *words: Word) -> str:

@@ -5,7 +5,6 @@
 #   $name  tells this sandbox from one made from its snapshot
 . ./state.sh
 . ./lock.sh
-. ./process_tree.sh
 
 fence=floor.999999999999
 
@@ -50,7 +49,7 @@ show_lease() {
   echo "$standing"
 }
 
-# Prints "held" or "busy". Safe to repeat.
+# Prints "busy", or "held" and the holder that was displaced, if any. Safe to repeat.
 #   $1  seconds for the lease    $2  seconds for a place in the queue, or empty
 #   $3  whether we have woken the sandbox    $4  clients that are known to have gone
 take_lease() {
@@ -64,10 +63,11 @@ take_lease() {
   elif [ "$standing" = held ] || [ "$standing" = paused ] || [ "$first" != "$client" ]; then
     verdict=busy
   else
-    [ "$standing" != lapsed ] || end_clients "$owner"
+    verdict=held
+    [ "$standing" != lapsed ] || { end_clients "$owner" && verdict="held $owner"; }
     queue_up ''
     now=$(date +%s)
-    owner=$client expiry=$((now + $1)) standing=held verdict=held
+    owner=$client expiry=$((now + $1)) standing=held
   fi
   write_lease
   echo "$verdict"
@@ -96,7 +96,7 @@ end_clients() {
     (client=$gone && open_state)
     for base in "${TMPDIR:-/tmp}" /tmp /var/tmp /dev/shm; do
       for folder in "$base"/.sandplug*/"${gone%????}"*; do # It has a name for each user.
-        (cd "$folder" && end_requests)
+        (is_private "${folder%/*}" && cd "$folder" && end_requests)
       done
     done
   done >/dev/null 2>&1
@@ -111,12 +111,17 @@ end_requests() {
   done
   for job in *.job; do
     [ -e "$job/script" ] && [ ! -e "$job/finished" ] || continue
-    if [ -O "$job/script" ]; then
-      /bin/sh "$PWD/$job/script" stop cancel </dev/null
-    else # It is another user's script, which we must not run.
-      true >"$job/why.cancel"
-      for entry in "$job"/leader.*; do [ ! -e "$entry" ] || kill_tree "${entry##*.}" none; done
-    fi
+    /bin/sh "$PWD/$job/script" stop cancel </dev/null
+  done
+}
+
+# Prints the other users that calls have run as. Only they can end what runs as them.
+list_guests() {
+  for base in "${TMPDIR:-/tmp}" /tmp /var/tmp /dev/shm; do
+    for folder in "$base"/.sandplug-*; do
+      case $folder in */.sandplug-spare.*) continue ;; esac
+      [ ! -d "$folder" ] || [ -O "$folder" ] || echo "${folder##*/.sandplug-}"
+    done
   done
 }
 
