@@ -65,10 +65,10 @@ def load(files: tuple[Path, ...], context: str | None) -> Credentials:
         )
     try:
         if not files:
-            config.load_incluster_config(settings)
+            config.load_incluster_config(settings)  # type: ignore[no-untyped-call]
             return Credentials(None, _OWN_NAMESPACE.read_text().strip(), settings)
         context, namespace = _choose_context(files, context)
-        config.load_kube_config(
+        config.load_kube_config(  # type: ignore[no-untyped-call]
             os.pathsep.join(map(str, files)), context, settings, persist_config=False
         )
     except yaml.YAMLError:

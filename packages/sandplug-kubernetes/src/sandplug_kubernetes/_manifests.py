@@ -192,7 +192,7 @@ def _with_own_workdir(spec: Resource, workdir: str) -> Resource:
         "containers": [{"name": CONTAINER, "volumeMounts": [mount]}],
         "volumes": [{"name": volume, "emptyDir": {}}],
     }
-    return _merge(spec, additions)
+    return dict(_merge(spec, additions))
 
 
 def _merge(base: Any, over: Any, key: str = "") -> Any:

@@ -88,7 +88,7 @@ def _lets_out(policy: Resource, labels: Mapping[str, str]) -> bool:
 
 
 def _holds(expression: Resource, labels: Mapping[str, str]) -> bool:
-    key, operator = expression["key"], expression["operator"]
+    key, operator = expression["key"], str(expression["operator"])
     if operator in ("In", "NotIn"):
         return (labels.get(key) in expression["values"]) == (operator == "In")
     return (key in labels) == (operator == "Exists")
