@@ -9,7 +9,7 @@ from sandplug.provider import Background, PerProcess, first_secret
 from ._options import DaytonaOptions
 
 if TYPE_CHECKING:
-    from daytona import AsyncDaytona, Daytona, DaytonaConfig, v2
+    from daytona import AsyncDaytona, Daytona, DaytonaConfig, DaytonaV2Client, v2
 
 _CONNECTIONS = 1000  # Each running command holds one, and a kill must never queue behind them.
 
@@ -23,7 +23,7 @@ class Clients:
         self._async = PerProcess(lambda: _AsyncClient(self._config()))
 
     @property
-    def api(self) -> v2.Daytona:
+    def api(self) -> DaytonaV2Client:
         return self._blocking.get().v2
 
     async def sandbox(self, sandbox_id: str) -> v2.AsyncSandbox:

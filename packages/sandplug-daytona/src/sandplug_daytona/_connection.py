@@ -241,7 +241,7 @@ def _arguments(request: Request) -> dict[str, Any]:
     return {"argv": request.argv, "user": request.user, **limits}
 
 
-def _reply(result: v2.RunResult, request: Request) -> Reply:
+def _reply(result: v2.ProcessResult, request: Request) -> Reply:
     if result.reason == "timed_out":
         raise TimeoutError(f"no answer within {request.timeout:.0f} s")
     return Reply(result.stdout)

@@ -17,12 +17,12 @@ from sandplug.provider import BuildContext
 from ._options import DaytonaOptions
 
 if TYPE_CHECKING:
-    from daytona import v2
+    from daytona import DaytonaV2Client, v2
 
 _BUILD_SECONDS = 1800
 
 
-def find_image(api: v2.Daytona, options: DaytonaOptions) -> str | None:
+def find_image(api: DaytonaV2Client, options: DaytonaOptions) -> str | None:
     """Its id, or `None` for the platform's default."""
     from daytona.v2 import NotFoundError
 
@@ -37,7 +37,7 @@ def find_image(api: v2.Daytona, options: DaytonaOptions) -> str | None:
     return _add(functools.partial(api.images.pull, name, timeout=_BUILD_SECONDS), options.region)
 
 
-def _build(api: v2.Daytona, context: BuildContext, region: str | None) -> str:
+def _build(api: DaytonaV2Client, context: BuildContext, region: str | None) -> str:
     # The SDK's archive leaves out times, so a fresh checkout is not uploaded again.
     submit = functools.partial(
         api.images.build_from_context, context.folder, dockerfile=context.path.name

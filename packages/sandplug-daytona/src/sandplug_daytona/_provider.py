@@ -149,8 +149,8 @@ class DaytonaProvider(Provider[DaytonaOptions]):
         api = self._clients.api
         _secrets.delete_orphans(api, is_orphan)
         for sandbox in tuple(api.search_iter(name_prefix="sp1-", limit=100)):
-            unlabelled = MARK_LABEL not in (sandbox.labels or {})
-            if unlabelled and Launch.is_mark(sandbox.name) and is_orphan(sandbox.name):
+            name, is_labelled = sandbox.name or "", MARK_LABEL in (sandbox.labels or {})
+            if not is_labelled and Launch.is_mark(name) and is_orphan(name):
                 self._discard(sandbox.id)
 
     def diagnose(self) -> Iterable[tuple[bool, str]]:
@@ -253,7 +253,7 @@ def _mebibytes(size: int | None) -> int | None:
 def _describe(sandbox: v2.Sandbox) -> SandboxInfo:
     labels, policy = sandbox.labels or {}, sandbox.lifecycle_policy
     # A new fork may still carry its parent's labels.
-    is_fork = Launch.is_mark(sandbox.name)
+    is_fork = Launch.is_mark(sandbox.name or "")
     return SandboxInfo(
         sandbox.id,
         mark=sandbox.name if is_fork else labels.get(MARK_LABEL),

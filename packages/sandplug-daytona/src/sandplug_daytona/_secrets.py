@@ -13,13 +13,15 @@ from typing import TYPE_CHECKING
 from ._options import DaytonaOptions
 
 if TYPE_CHECKING:
-    from daytona import v2
+    from daytona import DaytonaV2Client, v2
 
 COUNT_LABEL = "sandplug-secrets"
 _PREFIX = "sandplug-hidden-"
 
 
-def store(api: v2.Daytona, mark: str, options: DaytonaOptions) -> list[v2.SandboxSecretAttachment]:
+def store(
+    api: DaytonaV2Client, mark: str, options: DaytonaOptions
+) -> list[v2.SandboxSecretAttachment]:
     """Safe to repeat. Gives what `create` takes as `secrets`."""
     attachments: list[v2.SandboxSecretAttachment] = []
     for number, (variable, value) in enumerate(options.hidden_values().items()):
@@ -29,12 +31,12 @@ def store(api: v2.Daytona, mark: str, options: DaytonaOptions) -> list[v2.Sandbo
     return attachments
 
 
-def delete(api: v2.Daytona, mark: str, count: int) -> None:
+def delete(api: DaytonaV2Client, mark: str, count: int) -> None:
     for number in range(count):
         discard(api, _name(mark, number))
 
 
-def delete_orphans(api: v2.Daytona, is_orphan: Callable[[str], bool]) -> None:
+def delete_orphans(api: DaytonaV2Client, is_orphan: Callable[[str], bool]) -> None:
     from daytona.v2 import ForbiddenError
 
     with contextlib.suppress(ForbiddenError):  # A key that may not see secrets has made none.
@@ -43,12 +45,12 @@ def delete_orphans(api: v2.Daytona, is_orphan: Callable[[str], bool]) -> None:
                 discard(api, secret.name)
 
 
-def hosts_by_variable(api: v2.Daytona, sandbox: v2.Sandbox) -> dict[str, tuple[str, ...]]:
+def hosts_by_variable(api: DaytonaV2Client, sandbox: v2.Sandbox) -> dict[str, tuple[str, ...]]:
     bindings = sandbox.get_secrets().bindings
     return {each.env: api.secrets.get(each.name).allowed_domains for each in bindings}
 
 
-def discard(api: v2.Daytona, name: str) -> None:
+def discard(api: DaytonaV2Client, name: str) -> None:
     from daytona.v2 import NotFoundError
 
     with contextlib.suppress(NotFoundError):

@@ -19,14 +19,14 @@ from sandplug.provider import MARK_LABEL, Launch
 from . import _secrets
 
 if TYPE_CHECKING:
-    from daytona import v2
+    from daytona import DaytonaV2Client, v2
 
 IN_USE_SECONDS = 30
 _PREFIX, _LABELLED = "sandplug-snapshot-", "-labelled"
 _SAVE_SECONDS = 600
 
 
-def save(api: v2.Daytona, sandbox: v2.Sandbox, labels: Mapping[str, str]) -> str:
+def save(api: DaytonaV2Client, sandbox: v2.Sandbox, labels: Mapping[str, str]) -> str:
     name = _PREFIX + os.urandom(8).hex()
     if labels.keys() == {MARK_LABEL}:
         name = labels[MARK_LABEL]
@@ -47,7 +47,7 @@ def save(api: v2.Daytona, sandbox: v2.Sandbox, labels: Mapping[str, str]) -> str
     return image.id
 
 
-def list_all(api: v2.Daytona) -> list[SnapshotInfo]:
+def list_all(api: DaytonaV2Client) -> list[SnapshotInfo]:
     return [
         SnapshotInfo(image.id, image.created_at.timestamp(), _labels(api, image.name))
         for image in api.images.iter()
@@ -55,7 +55,7 @@ def list_all(api: v2.Daytona) -> list[SnapshotInfo]:
     ]
 
 
-def delete(api: v2.Daytona, image_id: str) -> None:
+def delete(api: DaytonaV2Client, image_id: str) -> None:
     """An image that is not one of our snapshots is left alone."""
     from daytona.v2 import ConflictError, NotFoundError
 
@@ -81,7 +81,7 @@ def _is_ours(name: str) -> bool:
     return name.startswith(_PREFIX) or Launch.is_mark(name)
 
 
-def _labels(api: v2.Daytona, name: str) -> dict[str, str]:
+def _labels(api: DaytonaV2Client, name: str) -> dict[str, str]:
     from daytona.v2 import NotFoundError
 
     if name.endswith(_LABELLED):

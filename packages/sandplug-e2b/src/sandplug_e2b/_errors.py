@@ -27,8 +27,8 @@ def _translate(error: Exception) -> SandboxError | None:
     kinds, message = type(error).__mro__, f"E2B: {str(error).rstrip('.') or type(error).__name__}."
     if "number of concurrent" in message:  # It has the status of throttling.
         return QuotaExceededError(message)
-    if isinstance(error, json.JSONDecodeError):
-        return ProviderError("E2B sent a reply that is not JSON.", retryable=True)
+    if isinstance(error, json.JSONDecodeError) or "Body of the request is None" in message:
+        return ProviderError("E2B sent a reply that cannot be read.", retryable=True)
     if not any(kind.__module__.startswith(("e2b", "connectrpc", "httpx")) for kind in kinds):
         return None
     names = (getattr(getattr(error, "code", None), "value", ""), *(kind.__name__ for kind in kinds))

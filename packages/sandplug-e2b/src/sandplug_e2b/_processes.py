@@ -57,7 +57,7 @@ class Process(AsyncProcess):
             raise
         if not started:
             raise ConnectionError("E2B's reply ended before the process started.")
-        self._selector = pb.ProcessSelector(selector=Oneof("pid", _event(started).value.pid))
+        self._selector = pb.ProcessSelector(selector=_one_of("pid", _event(started).value.pid))
 
     async def output(self) -> AsyncGenerator[bytes, None]:
         """There is no offset to resume from, so a cut is an error."""
@@ -71,7 +71,7 @@ class Process(AsyncProcess):
             raise ConnectionError("E2B's reply ended before the process did.")
 
     async def write(self, data: bytes) -> None:
-        sent = pb.ProcessInput(input=Oneof("pty", data) if self.pty else Oneof("stdin", data))
+        sent = pb.ProcessInput(input=_one_of("pty" if self.pty else "stdin", data))
         request = pb.SendInputRequest(process=self._selector, input=sent)
         await self._rpc.send_input(request, timeout_ms=_CALL_MS)
 
@@ -91,3 +91,7 @@ def _terminal(rows: int, cols: int) -> pb.PTY:
 
 def _event(response: Any) -> Any:
     return response.event.event
+
+
+def _one_of(field: str, value: object) -> Any:
+    return Oneof(field, value)

@@ -55,7 +55,7 @@ class E2BProvider(Provider[E2BOptions]):
 
         options, access, network = self.options, self._access(), self._network()
         template = _templates.template_name(options)
-        sizes = {
+        sizes: dict[str, Any] = {
             "cpu_count": options.cpu and math.ceil(options.cpu),
             "memory_mb": options.memory and math.ceil(options.memory / 2**27) * 128,
         }

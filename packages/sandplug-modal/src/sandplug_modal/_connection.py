@@ -126,8 +126,10 @@ class ModalConnection(
 
     def destroy(self) -> None:
         with contextlib.suppress(SandboxGoneError), self._calling():
-            # The last writes to a volume are committed as the sandbox ends.
-            self.native.terminate(wait=bool(self.recorded_options().get("volumes")))
+            if self.recorded_options().get("volumes"):
+                self.native.terminate(wait=True)  # Its last writes are committed as it ends.
+            else:
+                self.native.terminate()
 
     @translated()
     def close(self) -> None:

@@ -40,7 +40,7 @@ class Stores:
         for binding in bindings:
             stand_in = f"dtn_secret_{secrets.token_hex(8)}"
             stand_ins[stand_in] = self._secret(binding["name"])["name"]
-            variables[binding.get("env", binding["name"])] = stand_in
+            variables[binding.get("env") or binding["name"]] = stand_in
         return stand_ins, variables
 
     def mount_volumes(self, mounts: Iterable[Json]) -> dict[str, str]:

@@ -95,10 +95,10 @@ def _route(line: str, handler: Callable[..., Awaitable[Any]], admit: Callable[..
         admit(request)
         result = await handler(request)
         if result is None:
-            return Response(status_code=int(*status or [204]))
+            return Response(status_code=int(*status or ["204"]))
         if isinstance(result, Response):
             return result
-        return JSONResponse(result, int(*status or [200]))
+        return JSONResponse(result, int(*status or ["200"]))
 
     return Route(path, endpoint, methods=[method])
 

@@ -115,10 +115,11 @@ class Templates:
 
     async def _status(self, request: Request) -> Json:
         template = self.find(request.path_params["name"])
-        status = {"status": "ready" if template.image else "waiting", "logs": [], "logEntries": []}
+        status: Json = {"status": "ready" if template.image else "waiting"}
+        logs: Json = {"logs": [], "logEntries": []}
         if template.error:
             status |= {"status": "error", "reason": {"message": template.error}}
-        return {"templateID": template.id, "buildID": "build", **status}
+        return {"templateID": template.id, "buildID": "build", **logs, **status}
 
     async def _delete(self, request: Request) -> None:
         template = self.find(request.path_params["name"])
