@@ -30,7 +30,7 @@ from sandplug.provider import StreamLease
 from tests.support.cloud_features import connected, read_until
 StreamLease.seconds = 1
 with connected(*sys.argv[1:3]) as connection:
-    stream = connection.open_stream(["sh", "-c", "echo $$; exec cat"])
+    stream = connection.open_stream(["sh", "-c", "sh -c 'echo $$; exec cat'; exit"])
     print(int(read_until(stream, b"\\n")), flush=True)
     os._exit(0)
 """

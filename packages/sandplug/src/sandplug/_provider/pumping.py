@@ -20,7 +20,7 @@ class StreamLease:
     """For a service that keeps a process's input open after its client has died.
 
     Start `wrap(argv)` in place of `argv`, and give the lease to `PumpedStream`, which renews it.
-    Without renewal the process gets SIGHUP within twice `seconds`.
+    Without renewal its input ends, or its terminal hangs up, within twice `seconds`.
     """
 
     seconds = 20.0
@@ -37,7 +37,7 @@ class StreamLease:
         self._connection.run(Request(command=f"rm -f {self._marker}", timeout=10))
 
     def hang_up(self) -> None:
-        """Send that SIGHUP now, as closing a terminal does. A service's kill reaches too far."""
+        """Hang up its terminal now. A service's kill reaches too far."""
         command = f'read -r watcher <{self._marker}.pid && kill -USR1 "$watcher"'
         self._connection.run(Request(command=command, timeout=10))
 
