@@ -27,6 +27,7 @@ plugins:
             docstring_options: { warnings: false }
 nav:
   - index.md
+  - upgrading.md
   - migrating.md
   - Guide:
       - config.md

@@ -32,7 +32,7 @@ class TestLocal(ProviderContract):
             patch.setattr(LocalProvider, "create", counting)
             yield "local"
         assert living() <= before
-        assert len(ttls) <= 55 and max(crowds, default=0) <= cls.listed_at_once
+        assert len(ttls) <= 70 and max(crowds, default=0) <= cls.listed_at_once
         assert [ttl for ttl in ttls if ttl > 300] in ([], [1800])
 
 

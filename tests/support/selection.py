@@ -35,6 +35,8 @@ PROVIDER_RULES = {
     "test_a_command_whose_reply_is_lost_runs_once",
     "test_a_failure_is_a_result_with_its_exit_code",
     "test_a_file_of_many_pieces_goes_both_ways",
+    "test_a_hidden_variable_has_a_stand_in_and_its_value_stays_outside",
+    "test_a_hidden_variable_that_cannot_be_honoured_is_refused",
     "test_a_leading_tilde_is_the_home_of_commands",
     "test_a_mebibyte_of_random_bytes_comes_back",
     "test_a_patch_adds_changes_moves_and_deletes_files",

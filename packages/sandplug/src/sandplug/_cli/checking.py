@@ -45,7 +45,7 @@ def check(
 ) -> int:
     """Run the provider contract on SPEC, and exit with 1 if a rule fails.
 
-    It creates about 45 short-lived sandboxes and destroys them. A live service bills for those.
+    It creates up to 70 short-lived sandboxes and destroys them. A live service bills for those.
     """
     seconds = arguments.seconds(patience, "patience")
     if seconds < 1:

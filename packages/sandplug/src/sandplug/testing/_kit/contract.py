@@ -16,6 +16,7 @@ from .files import FileRules, ReadingRules
 from .ignoring import IgnoreRules
 from .leases import LeaseRules
 from .lifecycle import LifecycleRules, SetupRules
+from .network import NetworkRules
 from .options import OptionRules, PrivacyRules
 from .patches import PatchRules
 from .processes import ProcessRules, TimeoutRules
@@ -38,6 +39,7 @@ class ProviderContract(
     SessionRules,
     StorageRules,
     AbilityRules,
+    NetworkRules,
     PrivacyRules,
     OptionRules,
     SetupRules,
