@@ -59,6 +59,13 @@ def test_a_search_behind_a_closed_folder_is_flagged(anywhere, there):
     assert not anywhere.glob("missing/y/*", there).truncated
 
 
+@pytest.mark.parametrize(("make", "exclude"), [("touch", ()), ("mkdir", "other")])
+def test_a_download_fails_however_much_is_unreadable(anywhere, there, tmp_path, make, exclude):
+    anywhere.execute(f"{make} $(seq 1000000 1000080); chmod 0 *", cwd=there)
+    with pytest.raises(PermissionError):
+        anywhere.download(there, tmp_path / "back", exclude=exclude)
+
+
 def test_utf16_text_cannot_hang_a_regular_expression(anywhere, there):
     anywhere.write(f"{there}/wide", ("a" * 60 + "!\naa\n").encode("utf-16"))
     assert [match.line for match in anywhere.grep("^(a+)+$", there, regex=True)] == [2]

@@ -105,7 +105,9 @@ find_kept() { eval "find .// -mindepth 1 ${excluded:+$excluded -prune -o} \"\$@\
 make_tar() {
   run_tar='tar -cf - "$@" || { [ $? = 1 ] && tar --version 2>/dev/null | grep -q GNU; } || exit 255'
   if [ "$excluded" ]; then
-    { printf '.\0' && find_kept -print0; } | xargs -0 sh -c "$run_tar" sh --no-recursion
+    # The pipe hides a failure of find, so tar is then given a name that it must fail on.
+    { printf '.\0' && find_kept -print0 || printf 'unread.%s\0' "$token"; } |
+      xargs -0 sh -c "$run_tar" sh --no-recursion
   else
     sh -c "$run_tar" sh .
   fi
@@ -139,7 +141,8 @@ survey() {
     printf tree
     next_field
     before=$(stamps)
-    { { make_tar || echo "tar failed" >&2; } 2>&4 | head -c "$2"; } 4>&2
+    # The verdict comes first, since a long complaint is cut.
+    { said=$(make_tar 2>&1 >&4 4>&-) || printf 'tar failed\n%s\n' "$said" >&2; } 4>&1 | head -c "$2"
     next_field
     changed_files
   else
