@@ -16,7 +16,7 @@ from ..._wire.runtime import Runtime
 from ..._wire.scripts import to_bytes
 
 _LOAD = 'sandplug_find; { command . "$sandplug_state"; } 2>/dev/null; sandplug_return\n'
-_SAVE = '{ sandplug_code=$?; set +evx; [ "$sandplug_saved" ] || sandplug_save; } >/dev/null 2>&1'
+_SAVE = '{ sandplug_code=$?; set +euvx; [ "$sandplug_saved" ] || sandplug_save; } >/dev/null 2>&1'
 
 
 def within(

@@ -73,6 +73,12 @@ class ShellRules(Rules, area="shells"):
         assert "is gone" in after.output and after.output.endswith("\n2\n")
         assert shell.execute("ls -A; pwd").output == f"{sb.workdir}\n"
 
+    def test_strict_options_keep_the_exit_code_and_the_state(self, sb: Sandbox) -> None:
+        shell = _shell(sb)
+        assert shell.execute("set -eu; export A=1").exit_code == 0
+        assert shell.execute('set -eu; B="$A 2"; exit 3').exit_code == 3
+        assert shell.execute('echo "$B"').output == "1 2\n"
+
     def test_cwd_and_env_of_a_call_in_a_shell_do_not_last(self, sb: Sandbox) -> None:
         shell = _shell(sb)
         shell.execute("mkdir -p a/b; cd a; export A=1")
