@@ -31,7 +31,8 @@ write_input() {
 close_input() {
   enter_running && [ -p input ] && [ ! -e closed ] || return 0
   true >closed
-  if [ -e terminal ]; then printf '\004' 1<>input; else echo 1<>hold; fi
+  # After an unfinished line, the first Ctrl-D only hands that line over.
+  if [ -e terminal ]; then printf '\004\004' 1<>input; else echo 1<>hold; fi
 }
 
 signal_job() {

@@ -93,6 +93,12 @@ class InputRules(Rules, area="input"):
         assert "".join(process.stream()).split() == ["line", *map(str, range(1, 3001))]
         assert (process.wait(), sh(sb, "cat got")) == (7, "line\n")
 
+    def test_closing_a_terminal_ends_an_unfinished_line_too(self, sb: Sandbox) -> None:
+        process = self._on_terminal(sb, "cat >got", True)
+        process.write("half")
+        process.close_stdin()
+        assert (process.wait(self.patience), sh(sb, "cat got")) == (0, "half")
+
     @on_each_loop
     async def test_async_input_gives_the_same_results(
         self, sb: Sandbox, event_loop_name: str
