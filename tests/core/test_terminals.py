@@ -80,4 +80,8 @@ def test_the_core_switches_users_on_a_bare_transport(open_to_all, user, ids):
 def test_an_unknown_user_is_named_and_nothing_runs(local, user):
     with pytest.raises(UnsupportedError, match="no-such-"):
         local.execute("touch x", user=user)
+    known = [each.id for each in local.processes()]
+    with pytest.raises(UnsupportedError, match="no-such-"):
+        local.spawn("touch x", user=user)
     assert local.ls() == []
+    assert [each.id for each in local.processes()] == known

@@ -5,6 +5,7 @@ A process's id is 16 hex digits. `@` and a user follow if it was spawned as anot
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import json
 import math
@@ -15,7 +16,7 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ..._errors import ConfigError
+from ..._errors import ConfigError, UnsupportedError
 from ..._wire.frames import malformed
 from ..._wire.jobs import ProcessHandle
 from ..._wire.launching import Watch
@@ -179,7 +180,9 @@ async def _listed(runtime: Runtime, pattern: str, user: str | None) -> list[Spaw
     for line in answer.check("the processes")[0].decode(errors="replace").splitlines():
         name, _, about = line.partition(" ")
         if not user and _ID.fullmatch("0" * 16 + name):
-            found += await _listed(runtime, pattern, name[1:])
+            # A user is noted before its spawn, which fails if we cannot become that user.
+            with contextlib.suppress(UnsupportedError):
+                found += await _listed(runtime, pattern, name[1:])
         elif _ID.fullmatch(name):
             try:
                 started, command = json.loads(about or '[0, ""]')  # Version 0.1 stored neither.
