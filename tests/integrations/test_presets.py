@@ -161,6 +161,12 @@ def test_a_patch_comes_as_raw_text_as_json_or_through_the_shell(sb, codex):
     assert tools.call("apply_patch", "nonsense").error
 
 
+def test_a_command_after_a_patch_is_not_taken_for_a_part_of_it(sb, codex):
+    command = f"apply_patch <<'EOF'\n{PATCH.format('first')}EOF\ncat >second <<'EOF'\ntwo\nEOF\n"
+    assert "not found" in codex("exec_command", cmd=command)
+    assert sb.read_bytes("second") == b"two\n"
+
+
 def test_the_apis_built_in_patch_tool_is_answered(sb):
     tools, answers = SandboxTools(sb, preset="codex"), []
     for kind, diff in [("create", "+a\n"), ("update", "@@\n-a\n+b\n"), ("update", "@@\n-a\n+c\n")]:

@@ -23,8 +23,9 @@ Tokens = Annotated[int, Field(ge=1, description="Longer output loses its middle.
 _CHARACTERS_PER_TOKEN = 4
 _PATCH_COMMAND = re.compile(
     r"\s*(?:cd +(?P<folder>[^\s'\"\\$`;&|]+|'[^']+'|\"[^\"\\$`]+\") *&& *)?"
-    r"apply_?patch *<<-? *(?P<quote>['\"]?)(?P<end>\w+)(?P=quote)\r?\n(?P<patch>.*\n)(?P=end)\s*",
-    re.S,
+    r"apply_?patch *<<-? *(?P<quote>['\"]?)(?P<end>\w+)(?P=quote)\r?\n"
+    # Up to the first terminator, so that a command which follows is not taken for the patch.
+    r"(?P<patch>(?:(?!(?P=end)\r?\n).*\n)+)(?P=end)\s*"
 )
 
 
