@@ -61,8 +61,9 @@ def test_code_blocks_run_in_the_sandbox():
 def test_a_coordinator_hands_a_task_to_the_sandboxs_agent(emulator):
     model = Scripted(script=[call("transfer_to_agent", agent_name="box")])
     say = chat(Agent(name="c", model=model, sub_agents=[AgentKitAgent(name="box")]))
+    earlier = len(emulator.submissions)  # Other tests share the emulator.
     assert say("$ echo $((6 * 7))") == "42\n"
-    assert len(emulator.submissions) == 1
+    assert len(emulator.submissions) == earlier + 1
 
 
 def test_an_environment_is_refused_where_adk_would_share_it_between_users():
