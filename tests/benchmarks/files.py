@@ -67,8 +67,7 @@ def operations(transport):
 def seven_operations(root, *, rg, delay=0.0, rounds=101):
     work = operations(Transport(root, rg=rg, delay=delay))
     rows = [
-        race(name, *sides, rounds=rounds, most=None if delay else 1)
-        for name, sides in work.items()
+        race(name, *sides, rounds=rounds, most=None if delay else 1) for name, sides in work.items()
     ]
     return [*rows, geometric_mean(rows, most=None if delay else 0.25)]
 
