@@ -55,6 +55,15 @@ def test_an_impossible_size_starts_nothing(local, size):
     assert local.processes() == []
 
 
+def test_a_copy_of_a_sandboxs_disk_does_not_list_its_processes(local):
+    with create_sandbox("local") as parent:
+        parent.spawn("true").wait()
+        records = parent.run("tar -cf - -C /tmp .sandplug/spawned", check=True).stdout
+    own = local.spawn("true")
+    local.run("tar -xf - -C /tmp", stdin=records, check=True)
+    assert [each.id for each in local.processes()] == [own.id]
+
+
 @pytest.fixture
 def open_to_all():
     folder = tempfile.mkdtemp()

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import json
 import os
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Protocol
@@ -34,7 +32,7 @@ class Command:
     Attributes:
         stdin: All of its input, unless it is `interactive`: then more is written later.
         terminal: The rows and columns of its terminal, if it has one.
-        title: What a listing shows of a spawned command.
+        about: One line that is kept with a spawned command, for listings.
         is_private: It holds values of the user's variables.
     """
 
@@ -45,7 +43,7 @@ class Command:
     timeout: float | None = None
     interactive: bool = False
     terminal: tuple[int, int] | None = None
-    title: str | None = None
+    about: str | None = None
     is_private: bool = False
 
 
@@ -77,7 +75,7 @@ def job_script(command: Command, watch: Watch, *, follows: bool) -> bytes:
         "reads": 1 if command.interactive else 16,
         "rows": rows,
         "cols": cols,
-        "about": command.title and json.dumps([time.time(), command.title]),
+        "about": command.about,
         "mark": os.urandom(12).hex(),
         "marker": os.urandom(8).hex(),  # `signal_job` finds it at the end of the first line.
     }

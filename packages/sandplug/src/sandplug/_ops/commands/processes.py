@@ -53,14 +53,14 @@ async def spawn(
     terminal = _terminal_size(pty)
     line = running.command_line(command)
     title = (line if isinstance(line, str) else shlex.join(line))[:_TITLE_CHARACTERS]
-    acting = runtime.as_user(running.checked_user(user))
+    started, acting = time.time(), runtime.as_user(running.checked_user(user))
     prepared = running.prepare(acting, line, 0, cwd, env, None)
     prepared = dataclasses.replace(
         prepared,
         env={"TERM": "xterm-256color", **prepared.env} if terminal else prepared.env,
         interactive=stdin or bool(terminal),
         terminal=terminal,
-        title=title,
+        about=json.dumps([started, title, runtime.state.connection.id]),
     )
     if shell is not None:
         lent = {"TERM": prepared.env["TERM"], **(env or {})} if terminal else env or {}
@@ -69,7 +69,7 @@ async def spawn(
     if acting is not runtime:
         (await runtime.change("control.sh", "note_user", acting.state.user)).check("the user")
         suffix = f"@{acting.state.user}"
-    return Spawned(time.time(), await acting.spawn(running.out_of_sight(prepared)) + suffix, title)
+    return Spawned(started, await acting.spawn(running.out_of_sight(prepared)) + suffix, title)
 
 
 async def process(runtime: Runtime, process_id: str) -> Spawned:
@@ -176,7 +176,7 @@ def _handle(runtime: Runtime, process_id: str, watch: Watch | None = None) -> Pr
 
 async def _listed(runtime: Runtime, pattern: str, user: str | None) -> list[Spawned]:
     answer = await runtime.as_user(user).look("control.sh", "list_jobs", pattern)
-    found = []
+    found, own_id = [], runtime.state.connection.id
     for line in answer.check("the processes")[0].decode(errors="replace").splitlines():
         name, _, about = line.partition(" ")
         if not user and _ID.fullmatch("0" * 16 + name):
@@ -184,13 +184,14 @@ async def _listed(runtime: Runtime, pattern: str, user: str | None) -> list[Spaw
             with contextlib.suppress(UnsupportedError):
                 found += await _listed(runtime, pattern, name[1:])
         elif _ID.fullmatch(name):
-            try:
-                started, command = json.loads(about or '[0, ""]')  # Version 0.1 stored neither.
-                found.append(
-                    Spawned(float(started), f"{name}@{user}" if user else name, str(command))
-                )
+            try:  # Version 0.1 stored none of these.
+                started, command, owner = json.loads(about) if about else (0, "", own_id)
+                each = Spawned(float(started), f"{name}@{user}" if user else name, str(command))
             except (ValueError, TypeError, RecursionError):
                 raise malformed("a list of processes") from None
+            # A snapshot brings its parent's records along, whose pids mean something else here.
+            if owner == own_id or pattern != "*":
+                found.append(each)
     return found
 
 
