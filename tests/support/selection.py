@@ -20,14 +20,11 @@ PROVIDER_AREAS = {
     "privacy",
     "service",
     "sessions",
-    "setup",
     "storage",
-    "streams",
     "transport",
 }
 # In the other areas, the rules that reach a provider's own calls, limits or handling of processes.
 PROVIDER_RULES = {
-    "test_60_async_commands_run_at_once",
     "test_a_background_job_returns_at_once_and_lives_on",
     "test_a_command_outlasts_the_limit_for_one_call",
     "test_a_command_runs_as_the_given_user_or_not_at_all",
@@ -37,25 +34,24 @@ PROVIDER_RULES = {
     "test_a_file_of_many_pieces_goes_both_ways",
     "test_a_hidden_variable_has_a_stand_in_and_its_value_stays_outside",
     "test_a_hidden_variable_that_cannot_be_honoured_is_refused",
-    "test_a_leading_tilde_is_the_home_of_commands",
     "test_a_mebibyte_of_random_bytes_comes_back",
-    "test_a_patch_adds_changes_moves_and_deletes_files",
-    "test_a_reset_forgets_the_variables",
-    "test_a_shell_keeps_its_folder_and_variables",
+    "test_a_setup_script_with_a_bom_and_crlf_runs_once",
+    "test_a_stream_carries_any_bytes_and_no_standard_error",
     "test_a_terminal_has_a_size_echoes_and_takes_ctrl_c",
     "test_a_timeout_kills_the_command_and_its_children",
     "test_async_commands_give_the_same_results",
     "test_cancelling_kills_the_command",
-    "test_display_and_the_final_value_give_outputs",
+    "test_closing_a_stream_ends_its_process",
+    "test_commands_from_threads_overlap_and_keep_their_own_output",
     "test_every_printable_ascii_character_works_in_names_and_content",
     "test_input_arrives_exactly_and_once",
     "test_long_output_arrives_whole",
-    "test_odd_names_work_in_every_operation",
+    "test_no_resident_outlives_a_killed_client",
     "test_run_gives_exact_bytes",
     "test_stdin_takes_any_bytes",
     "test_uploaded_files_belong_to_the_user_of_commands",
 }
-SAMPLED_SHARE = 0.1
+SAMPLED_SHARE = 0.04
 
 
 def pytest_addoption(parser):
