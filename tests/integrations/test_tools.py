@@ -434,6 +434,13 @@ def test_the_instructions_tell_the_folder_the_system_and_the_network(shared_tool
     assert "python3" in text and "no network access" in text
 
 
+def test_the_model_is_told_that_a_hidden_variables_host_can_be_reached(monkeypatch):
+    monkeypatch.setenv("TOKEN", "secret")
+    with create_sandbox("local?hidden_env.TOKEN=api.invalid") as sandbox:
+        assert sandbox.network == ("api.invalid:443",)
+        assert "only these hosts: api.invalid:443." in SandboxTools(sandbox).instructions()
+
+
 def test_the_model_is_told_the_allowed_hosts_and_what_was_refused():
     with create_sandbox("local?network=allowed.invalid") as sandbox:
         tools = SandboxTools(sandbox)

@@ -21,7 +21,7 @@ from ._process import Process
 from ._provider import wrapping
 from ._provider.capabilities import Capabilities
 from ._provider.connection import Limits
-from ._provider.options import MAX_ARGUMENT_BYTES
+from ._provider.options import MAX_ARGUMENT_BYTES, network_in_force
 from ._results import (
     CodeResult,
     Endpoint,
@@ -127,10 +127,10 @@ class Sandbox(Facade, Closing):
 
     @property
     def network(self) -> bool | tuple[str, ...] | None:
-        """The `network` option: on, off or the allowed hosts. `None` if this handle cannot know."""
+        """On, off or the allowed hosts, with `hidden_env`'s. `None` if this handle cannot know."""
         if not self._ownership or not self._is_new:
             return None
-        return self._ownership.provider.options.network
+        return network_in_force(self._ownership.provider.options)
 
     @property
     def is_new(self) -> bool:

@@ -271,3 +271,14 @@ class Options(BaseModel):
         ):
             raise ValueError("expected on, off or a list of hosts such as example.com")
         return tuple(hosts) or False
+
+
+def network_in_force(options: Options) -> bool | tuple[str, ...] | None:
+    """The `network` option. Where it restricts, HTTPS to the hosts of `hidden_env` is added."""
+    hidden = options.hidden_env if options.is_common("hidden_env") else {}
+    if not hidden or options.network in (True, None):
+        return options.network
+    listed = options.network if isinstance(options.network, tuple) else ()
+    named = [host for hosts in hidden.values() for host in hosts]
+    implied = [host if ":" in host else f"{host}:443" for host in named]
+    return tuple(dict.fromkeys([*listed, *implied]))

@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ..._errors import ConfigError, UnsupportedError
-from ..._provider.options import Options
+from ..._provider.options import Options, network_in_force
 
 _BUNDLE, _APT_SETTINGS = "sandplug-ca.pem", "sandplug-apt.conf"
 # Few programs share a variable for this.
@@ -23,13 +23,9 @@ _CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICAT
 
 def network_of(options: Options) -> bool | tuple[str, ...]:
     """The `network` option, with HTTPS to the hosts of `hidden_env` added."""
-    if not options.hidden_env or options.network is True:
-        return options.network or False
-    if options.network is False and "network" in options.model_fields_set:
-        raise ConfigError("hidden_env is of no use with network=off. Leave network out.")
-    named = [host for hosts in options.hidden_env.values() for host in hosts]
-    implied = [host if ":" in host else f"{host}:443" for host in named]
-    return tuple(dict.fromkeys([*(options.network or ()), *implied]))
+    # Unlike a service's default, which may be open, ours is off.
+    restricted = options.model_copy(update={"network": options.network or False})
+    return network_in_force(restricted) or False
 
 
 def plan_for(options: Options) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from ... import ProviderError, Sandbox, SandboxError, UnsupportedError
 from ..._config.spec import resolve
+from ..._provider.options import network_in_force
 from ._tool import Memory
 
 _OPENING = "These tools work in one sandbox, whose files last from call to call."
@@ -45,7 +46,7 @@ def of_spec(spec: str | None, overrides: Mapping[str, Any]) -> str:
         facts.append(f"The system is Linux, from the image {options.image}.")
     else:
         facts.append("The system is Linux.")
-    facts.append(_network(options.network if is_new else None))
+    facts.append(_network(network_in_force(options) if is_new else None))
     for name, hosts in options.hidden_env.items():
         facts.append(
             f"${name} holds a stand-in, which becomes the real secret in the headers of HTTPS "
