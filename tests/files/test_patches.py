@@ -210,3 +210,21 @@ def test_a_failure_at_the_last_rename_puts_everything_back(backend, tmp_path):
         sandbox.apply_patch(patch)
     assert contents(backend.workdir) == files and len(os.listdir(backend.workdir)) == 3
     assert (tmp_path / "hard").read_bytes() == b"c\n"
+
+
+def test_the_deletion_of_an_empty_file_spares_one_that_has_been_filled(backend, sandbox):
+    patch = "diff --git a/f b/f\ndeleted file mode 100644\nindex e69de29..0000000\n"
+    fill(backend.workdir, {"f": b"new work\n"})
+    with pytest.raises(EditError, match="more lines"):
+        sandbox.apply_patch(patch)
+    assert contents(backend.workdir) == {"f": b"new work\n"}
+    sandbox.write("f", "")
+    sandbox.apply_patch(patch)
+    assert contents(backend.workdir) == {}
+
+
+def test_stray_spaces_after_a_name_or_a_hunk_change_nothing(backend, sandbox):
+    fill(backend.workdir, {"f": b"a\nb\n"})
+    added = "--- /dev/null \n+++ b/g \n@@ -0,0 +1 @@\n+g\n"
+    sandbox.apply_patch(f"{added}--- a/f \n+++ b/f \n@@ -1,2 +1,2 @@\n-a\n+c\n b\n   \n")
+    assert contents(backend.workdir) == {"f": b"c\nb\n", "g": b"g\n"}

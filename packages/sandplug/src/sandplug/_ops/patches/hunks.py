@@ -119,7 +119,7 @@ def _place(finder: _Finder, hunk: Hunk, cursor: int, drift: int, path: str) -> i
     found = finder.find(hunk.old, after_heading, expected, at_end=hunk.at_end)
     if found is None and hunk.headings:  # Models repeat the heading as the first line.
         found = finder.find(hunk.old, cursor, cursor, at_end=hunk.at_end)
-    if found is None and hunk.lines[-1] == " " and len(hunk.old) > 1:
+    if found is None and hunk.lines[-1].isspace() and len(hunk.old) > 1:
         hunk.lines.pop()  # It stood for the file's final newline.
         found = finder.find(hunk.old, after_heading, expected, at_end=hunk.at_end)
     if found is not None:

@@ -18,6 +18,7 @@ _QUOTED = r'"(?:[^"\\]|\\.)*"'
 _COMMIT = re.compile(r"(?:From|commit) [0-9a-f]{7,64}\b")
 _BINARY = re.compile(r"GIT binary patch|Binary files .* differ")
 _NO_FILE = "/dev/null"
+_EMPTY_BLOBS = ("e69de29", "473a0f4")  # git's ids of an empty file, in SHA-1 and SHA-256.
 _SIGNATURE = "-- "  # git format-patch ends with it.
 
 
@@ -59,7 +60,7 @@ def _read_file(lines: list[str], index: int) -> tuple[FilePatch, int]:
             fields[found[1]] = found[2]
             index += 1
     if [line[:4] for line in lines[index : index + 2]] == ["--- ", "+++ "]:
-        old, new = (_name(line[4:].partition("\t")[0]) for line in lines[index : index + 2])
+        old, new = (_header_name(line) for line in lines[index : index + 2])
         index += 2
         if old == _NO_FILE:
             fields.setdefault("new file mode", "")
@@ -74,6 +75,8 @@ def _read_file(lines: list[str], index: int) -> tuple[FilePatch, int]:
         raise _unsupported(patch.path, "binary files")
     while index < len(lines) and lines[index].startswith("@@"):
         index = _read_hunk(lines, index, patch)
+    if patch.action == "delete" and fields.get("index", "").startswith(_EMPTY_BLOBS):
+        patch.hunks.append(Hunk(first))  # So that a file which has been filled since is kept.
     if patch.action == "update" and not patch.hunks and patch.executable is None:
         raise malformed(lines, index, f"a hunk for {patch.path}, starting with @@")
     return patch, index
@@ -105,6 +108,12 @@ def _git_names(both: str) -> tuple[str, str] | None:
         return _name(quoted[1]), _name(quoted[2])
     old, new = both[: len(both) // 2], both[len(both) // 2 + 1 :]
     return (old, new) if old.partition("/")[2] == new.partition("/")[2] and new else None
+
+
+def _header_name(line: str) -> str:
+    """git and diff end a name that has spaces with a tab. Without one, final spaces are stray."""
+    written, tab, _ = line[4:].partition("\t")
+    return _name(written if tab else written.rstrip(" "))
 
 
 def _name(written: str) -> str:
