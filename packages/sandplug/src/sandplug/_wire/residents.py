@@ -106,6 +106,14 @@ class ResidentPool:
         self._inherited: list[Resident] = []
         self._start_afresh()
 
+    def _start_afresh(self) -> None:
+        self._pid = os.getpid()
+        self._lock = threading.Lock()
+        self._closed = threading.Event()
+        self._idle: list[Resident] = []
+        self._count = 0
+        self._is_watched = False
+
     def take(self) -> Resident | None:
         """An idle resident, if there is one. It must be given back or dropped."""
         if self._pid != os.getpid():
@@ -169,14 +177,6 @@ class ResidentPool:
         self._hold_off(math.inf)
         self._closed.set()
         self.drop_idle()
-
-    def _start_afresh(self) -> None:
-        self._pid = os.getpid()
-        self._lock = threading.Lock()
-        self._closed = threading.Event()
-        self._idle: list[Resident] = []
-        self._count = 0
-        self._is_watched = False
 
     def _hold_off(self, seconds: float) -> None:
         self._not_before = max(self._not_before, time.monotonic() + seconds)

@@ -176,7 +176,8 @@ def _handle(runtime: Runtime, process_id: str, watch: Watch | None = None) -> Pr
 
 async def _listed(runtime: Runtime, pattern: str, user: str | None) -> list[Spawned]:
     answer = await runtime.as_user(user).look("control.sh", "list_jobs", pattern)
-    found, own_id = [], runtime.state.connection.id
+    found: list[Spawned] = []
+    own_id = runtime.state.connection.id
     for line in answer.check("the processes")[0].decode(errors="replace").splitlines():
         name, _, about = line.partition(" ")
         if not user and _ID.fullmatch("0" * 16 + name):

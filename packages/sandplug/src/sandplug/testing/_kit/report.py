@@ -11,6 +11,7 @@ import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
+from typing import Any
 
 from ... import ConfigError, __version__
 from ..._config.plugins import GROUP
@@ -36,7 +37,8 @@ _SUSPECT = re.compile(
 
 def render(spec: str, verdicts: Sequence[Verdict], stopped_by: BaseException | None) -> str:
     """Markdown: the versions, the totals, the provider's own checks, and the first failures."""
-    name, options = "unknown", {}
+    name = "unknown"
+    options: dict[str, Any] = {}
     with contextlib.suppress(ConfigError):
         name, _, options = parse(spec)
     secrets = [*_values(options)]
