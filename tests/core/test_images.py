@@ -17,7 +17,7 @@ def test_commands_and_code_see_the_images_variables_and_none_of_ours(tmp_path, l
         entry.split("=", 1) for entry in sandbox.run(["env", "-0"]).stdout.decode().split("\0")[:-1]
     )
     assert seen.pop("SANDPLUG_JOB")
-    assert seen == backend.env | {"PWD": str(backend.workdir)}
+    assert seen == backend.env | {"PWD": str(backend.workdir), "PYTHONUNBUFFERED": "1"}
     result = sandbox.run_code(
         f"import os; print({{os.environ[name] for name in {NAMES}}}); os._exit(0)"
     )
