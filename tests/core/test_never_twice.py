@@ -42,7 +42,8 @@ class Recording(Shell):
 
 
 @pytest.mark.long
-def test_a_thousand_changes_each_take_effect_once_while_calls_are_lost(tmp_path):
+@pytest.mark.parametrize("changes", [300, pytest.param(1000, marks=pytest.mark.slow)])
+def test_changes_each_take_effect_once_while_calls_are_lost(tmp_path, changes):
     backend = Lossy(tmp_path)
     sandbox = Sandbox.wrap(backend)
     (backend.workdir / "edited").write_text("END\n")
@@ -59,12 +60,12 @@ def test_a_thousand_changes_each_take_effect_once_while_calls_are_lost(tmp_path)
         return number
 
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
-        known = set(pool.map(change, range(1000))) - {None}
+        known = set(pool.map(change, range(changes))) - {None}
     effects = [(backend.workdir / name).read_text().split() for name in ("log", "edited")]
     landed = [int(word) for words in effects for word in words if word != "END"]
     assert len(landed) == len(set(landed))
     assert known <= set(landed)
-    assert len(known) >= 990
+    assert len(known) >= changes * 0.99
     assert sorted(os.listdir(backend.workdir)) == ["edited", "log"]
     assert len(list(backend.tmp.rglob("*"))) < 400
 

@@ -64,6 +64,9 @@ class Remote(Connection):
     def run(self, request):
         return Reply(self.keeper.run(request).output.decode(errors="replace"))
 
+    def extend(self, ttl):
+        self.keeper.extend(ttl)
+
     def destroy(self):
         self.keeper.destroy()
 

@@ -10,6 +10,3 @@ class HidesTheLeaseFromOthers(Remote):
     def run(self, request):
         command = request.command.replace(".sandplug-lease.", f".lease-{id(self)}.")
         return super().run(dataclasses.replace(request, command=command))
-
-    def extend(self, ttl):
-        self.keeper.extend(ttl)

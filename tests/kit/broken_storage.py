@@ -29,7 +29,7 @@ class KeepsTheSnapshotOfAFork(Sound):
 @breaks("a_snapshots_labels_come_back_or_are_refused", "assert {} ==")
 class DropsSnapshotLabels(Native, SupportsSnapshotLabels):
     def labelled_snapshot(self, labels):
-        return self.snapshot()
+        return super().labelled_snapshot({})
 
 
 class FoldersAsVolumes(Sound):

@@ -7,7 +7,7 @@ from tests.kit.broken import Native, breaks
 LEFT_OPEN = []
 
 
-@breaks("a_stream_carries_any_bytes_and_no_standard_error", "expected a length")
+@breaks("a_stream_carries_any_bytes_and_no_standard_error", "DID NOT RAISE")
 class MergesErrorsIntoStreams(Native):
     def open_stream(self, argv, *, pty=None):
         return super().open_stream(["/bin/sh", "-c", 'exec "$@" 2>&1', "sh", *argv], pty=pty)
@@ -21,7 +21,7 @@ class NeverClosesStreams(Native):
         return stream
 
 
-@breaks("a_command_runs_as_the_given_user_or_not_at_all", "stdout")
+@breaks("a_command_runs_as_the_given_user_or_not_at_all", "At index 0 diff")
 class IgnoresTheUser(Native):
     @property
     def limits(self):

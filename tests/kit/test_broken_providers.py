@@ -25,4 +25,5 @@ def test_the_provider_under_the_flaws_of_the_line_passes_their_rules():
         if issubclass(getattr(provider, "connection_class", object), Remote)
     ]
     verdicts = run_rules("sound-remote", keyword=" or ".join(rules))
-    assert [verdict.outcome for verdict in verdicts] == ["passed"] * len(rules)
+    assert [verdict for verdict in verdicts if verdict.outcome != "passed"] == []
+    assert len(verdicts) == len(rules)

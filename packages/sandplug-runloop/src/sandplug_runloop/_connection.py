@@ -135,8 +135,10 @@ class Devbox(
             try:
                 with translated():
                     self._api.shutdown(self.id, force="true")
-            except ProviderError as error:
+            except (ProviderError, SandboxGoneError) as error:
                 self._look()  # A refusal is fine if the devbox has ended already.
+                if isinstance(error, SandboxGoneError):  # A 404, for a devbox that lives.
+                    raise ProviderError(str(error), retryable=True) from error
                 error.retryable |= _raced(error)
                 raise
         if policy_id := (self.native.metadata or {}).get(POLICY_LABEL):

@@ -54,7 +54,7 @@ class ShellRules(Rules, area="shells"):
         activate = 'OLD=$PATH; export PATH="$PWD/bin:$PATH"; deactivate() { PATH=$OLD; }'
         plant(sb, {"bin/tool": "echo mine", "activate": activate}, "chmod +x bin/tool")
         shell = _shell(sb)
-        shell.execute("source activate")
+        shell.execute("source ./activate")
         assert shell.execute("tool").output == "".join(shell.spawn("tool").stream()) == "mine\n"
         shell.execute("deactivate")
         assert shell.execute("tool").exit_code == 127
