@@ -71,11 +71,14 @@ def take_over(spec, left):
 
 
 @pytest.mark.parametrize("name", ["local", "host", "example", "docker", *CLOUDS])
-def test_what_the_release_left_running_is_taken_over(name, checkout):
+def test_what_the_release_left_running_is_taken_over(name, checkout, monkeypatch):
     def spare_the_wait(emulator):
         # The release waits for a Vertex template's operation, which ends nine minutes late.
         if name == "vertex":
             emulator.behaviour.template_lag_seconds = 0
+        # It also asks for a LangSmith snapshot by name, which resolves only once that is ready.
+        if name == "langsmith":
+            monkeypatch.setattr("sandplug_langsmith.emulator._snapshots.WORK_SECONDS", 0)
 
     with service(name, spare_the_wait) as spec:
         folders = release.sources(checkout, core=True)

@@ -81,7 +81,7 @@ class BuildContext:
         """Parse the Dockerfile. Raises `UnsupportedError` without the extra `images`."""
         parser = importlib.util.find_spec("dockerfile")
         if not parser or not parser.origin:
-            raise UnsupportedError("To read a Dockerfile: pip install 'sandplug[images]'")
+            raise UnsupportedError("To read a Dockerfile, install sandplug's extra `images`.")
         command = [sys.executable, "-I", "-S", "-X", "utf8", "-c", _PARSER]
         done = subprocess.run(
             [*command, os.path.dirname(parser.origin)],

@@ -40,7 +40,7 @@ def plan_for(options: Options) -> dict[str, Any]:
     except ValueError as error:
         raise ConfigError(f"network: {error}.") from None
     if options.hidden_env and not importlib.util.find_spec("cryptography"):
-        raise UnsupportedError("For hidden_env: pip install 'sandplug[hidden-env]'")
+        raise UnsupportedError("For hidden_env, install sandplug's extra `hidden-env`.")
     hidden = [
         (_stand_in(name), value.get_secret_value(), options.hidden_env[name])
         for name, value in options.hidden_values().items()

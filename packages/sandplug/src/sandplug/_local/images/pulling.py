@@ -173,7 +173,7 @@ def _decompressed(path: Path) -> Iterator[IO[bytes] | gzip.GzipFile]:
                 import zstandard
             except ImportError:
                 raise UnsupportedError(
-                    "it has zstd layers. pip install 'sandplug[images]'"
+                    "it has zstd layers. Install sandplug's extra `images`"
                 ) from None
             try:
                 yield zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
