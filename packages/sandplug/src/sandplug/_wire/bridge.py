@@ -12,7 +12,8 @@ from collections.abc import Callable, Sequence
 
 from .._provider.abilities import Stream, SupportsStreams
 
-_PIPES = 'cat "$0/input" & exec cat >"$0/screen"'
+# Not cat: BusyBox's splices from a socket, and locks the pipe's reader out while it waits.
+_PIPES = 'dd bs=65536 if="$0/input" & exec dd bs=65536 >"$0/screen"'
 _TERMINAL = 'SANDPLUG_FOLDER=$(cat "$0/folder") exec /bin/sh "$0/script" in_terminal'
 
 
