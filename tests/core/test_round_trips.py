@@ -54,7 +54,7 @@ def test_a_page_transfers_only_that_page(backend):
     assert backend.received < 2000
 
 
-@pytest.mark.long
+@pytest.mark.slow
 def test_ten_thousand_files_move_as_an_archive(backend, tmp_path):
     for index in range(10_000):
         folder = tmp_path / "tree" / str(index // 100)

@@ -192,6 +192,7 @@ def test_the_loss_of_a_node_is_told(namespace):
         kubectl("delete", "node", "lost")
 
 
+@pytest.mark.slow
 def test_200_creates_at_once_leave_nothing_though_the_server_throttles(monkeypatch):
     def create(_):
         provider = resolve(namespace.spec, NOWHERE).provider

@@ -84,6 +84,7 @@ def test_network_off_is_refused_where_nothing_can_prove_it(namespace):
         open_sandbox(namespace.spec.removesuffix("&network=on"))
 
 
+@pytest.mark.slow
 def test_a_command_runs_once_across_a_restart_of_the_api_server(sandbox):
     command = "echo ran >>runs; until [ -e go ]; do sleep 0.5; done; cat runs"
     with ThreadPoolExecutor(1) as thread:

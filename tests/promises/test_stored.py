@@ -23,7 +23,9 @@ from tests.support.services import service
 
 pytestmark = pytest.mark.long
 
-CLOUDS = ("agentkit", "daytona", "langsmith", "modal", "runloop", "vertex")
+# Google's SDK takes long to import, and the release needs a process of its own.
+VERTEX = pytest.param("vertex", marks=pytest.mark.slow)
+CLOUDS = ("agentkit", "daytona", "langsmith", "modal", "runloop", VERTEX)
 
 
 @pytest.fixture(scope="module")

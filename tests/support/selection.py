@@ -51,6 +51,18 @@ PROVIDER_RULES = {
     "test_stdin_takes_any_bytes",
     "test_uploaded_files_belong_to_the_user_of_commands",
 }
+# In the providers' areas, the rules that test the core alone. Each costs a sandbox or a process.
+CORE_RULES = {
+    "test_a_closed_handle_raises_and_may_be_closed_again",
+    "test_a_lease_excludes_other_machines_until_its_holder_dies",
+    "test_a_pool_hands_out_each_sandbox_once_and_leaves_none",
+    "test_an_error_or_ctrl_c_in_the_block_destroys_the_sandbox",
+    "test_an_overlapping_lease_is_refused",
+    "test_another_key_has_another_sandbox_until_its_end",
+    "test_cancelling_an_async_block_destroys_the_sandbox",
+    "test_reap_spares_a_bound_sandbox",
+    "test_the_timeout_option_serves_calls_that_pass_none",
+}
 SAMPLED_SHARE = 0.04
 
 
@@ -71,11 +83,15 @@ def area_of(item):
     return getattr(getattr(item, "function", None), "area", None)
 
 
+def depends_on_provider(rule, area):
+    return rule in PROVIDER_RULES or (area in PROVIDER_AREAS and rule not in CORE_RULES)
+
+
 def left_out(items, seed):
     """The rules beyond the sample, which has at least one from each area of each target."""
     candidates = collections.defaultdict(list)
     for item in items:
-        if area_of(item) not in PROVIDER_AREAS and item.originalname not in PROVIDER_RULES:
+        if not depends_on_provider(item.originalname, area_of(item)):
             candidates[item.cls, area_of(item)].append(item)
     dropped = set()
     for rules in candidates.values():

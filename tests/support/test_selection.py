@@ -2,7 +2,7 @@ import subprocess
 import sys
 
 from sandplug.testing import ProviderContract
-from tests.support.selection import PROVIDER_AREAS, PROVIDER_RULES
+from tests.support.selection import CORE_RULES, PROVIDER_AREAS, PROVIDER_RULES
 
 AREAS = {
     name: getattr(ProviderContract, name).area
@@ -21,7 +21,7 @@ def collected(rootpath, *arguments):
 
 
 def test_the_rules_and_areas_that_always_run_exist():
-    assert AREAS.keys() >= PROVIDER_RULES
+    assert AREAS.keys() >= PROVIDER_RULES | CORE_RULES
     assert set(AREAS.values()) >= PROVIDER_AREAS
 
 
@@ -29,6 +29,7 @@ def test_a_sample_has_the_providers_rules_and_some_of_every_area(pytestconfig):
     rules = collected(pytestconfig.rootpath)
     assert rules["TestLocal"] == rules["TestWrappedBusyBox"] == AREAS.keys()
     sample = rules["TestHost"]
-    assert sample >= PROVIDER_RULES | {rule for rule in AREAS if AREAS[rule] in PROVIDER_AREAS}
+    in_their_areas = {rule for rule in AREAS if AREAS[rule] in PROVIDER_AREAS}
+    assert sample >= PROVIDER_RULES | (in_their_areas - CORE_RULES)
     assert {AREAS[rule] for rule in sample} == set(AREAS.values())
     assert sample < AREAS.keys() and sample != rules["TestWrappedShell"]

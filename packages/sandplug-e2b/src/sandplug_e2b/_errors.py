@@ -16,6 +16,7 @@ _first_user: dict[str, int] = {}
 _STATUSES = {
     **dict.fromkeys(("AuthenticationException", "unauthenticated"), 401),
     **dict.fromkeys(("SandboxNotFoundException", "SandboxNotRunningException", "not_found"), 404),
+    "RateLimitException": 429,
     "unavailable": 404,  # The proxy says this of a sandbox that is gone or paused, too.
     **dict.fromkeys(("TransportError", "TimeoutException", "UnexpectedStatus"), 503),
     **dict.fromkeys(("deadline_exceeded", "canceled", "resource_exhausted"), 503),

@@ -78,6 +78,7 @@ def doctor(as_json: bool) -> int:
 def _examine(spec: str | None) -> Iterator[tuple[bool | None, str]]:
     try:
         with contextlib.closing(resolve(spec, {}).provider) as provider:
+            findings: list[tuple[bool | None, str]]
             findings = [(bool(works), text) for works, text in provider.diagnose()]
         advice = f"Try: sandplug check {provider.name}"
         yield from findings or [

@@ -152,7 +152,7 @@ def _identity(options: LocalOptions, engine: str, plan: dict[str, Any]) -> dict[
         return {"user": user, "syscall_filter": seccomp.program(deny=deny, fake_chown=False)}
     id_map = ids.id_map()
     is_single = ids.is_single(id_map)
-    fields = {
+    fields: dict[str, Any] = {
         "ids": id_map,
         "user": ids.outer_root(id_map),
         "syscall_filter": seccomp.program(deny=deny, fake_chown=is_single),

@@ -95,7 +95,7 @@ class _Factory:
         with theirs:
             process = subprocess.Popen(
                 [*python(_BOOT), str(os.getpid())],
-                stdin=theirs,
+                stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,
                 cwd="/",

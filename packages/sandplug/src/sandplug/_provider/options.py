@@ -197,7 +197,8 @@ class Options(BaseModel):
         return {"network": self.network, "ttl": self.ttl, **values}
 
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
+    def _common_options_agree(self) -> Self:
+        """Named so that no validator of a provider's is likely to replace it."""
         if self.is_common("dockerfile") and self.dockerfile and (self.image or self.snapshot):
             raise ValueError("give only one of dockerfile, image and snapshot")
         if self.is_common("hidden_env") and (both := self.env.keys() & self.hidden_env):

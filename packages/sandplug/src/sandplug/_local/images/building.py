@@ -240,7 +240,7 @@ class _Build:
                 steps.export(self._store, origin, patterns, file)
         else:
             sources = self._gather(instruction, variables)
-            content, feed = sources.digest(), sources.write  # type: ignore[assignment]
+            content, feed = sources.digest(), sources.write
             is_folder = is_folder or sources.named > 1
         make = functools.partial(
             steps.place,

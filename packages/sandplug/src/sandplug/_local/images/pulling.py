@@ -78,7 +78,7 @@ def _fetch_all(store: Store, source: Source, missing: dict[str, Descriptor], nam
     if not missing:
         return
     stopped, drawing = threading.Event(), threading.Lock()
-    bar = click.progressbar(  # type: ignore[var-annotated]
+    bar = click.progressbar(
         length=sum(blob.size for blob in missing.values()),
         label=f"Pulling {name}",
         file=sys.stderr,

@@ -46,7 +46,7 @@ class Store:
     def __init__(self) -> None:
         self.ids = ids.id_map()
         cache = os.path.expanduser(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
-        owners = "-".join(str(outer) for ranges in self.ids[:2] for _, outer, _ in ranges)  # type: ignore[union-attr]
+        owners = "-".join(str(outer) for ranges in self.ids[:2] for _, outer, _ in ranges)
         self.root = Path(os.path.abspath(cache), "sandplug", "images", f"v1-{owners}")
 
     @contextlib.contextmanager

@@ -110,7 +110,7 @@ def main() -> None:
     tasks = {task.__name__: task for task in (unpack, pack, export, place, remove)}
     try:
         owners.enter_namespace(ids)
-        tasks[name](ids, *arguments)  # type: ignore[operator]
+        tasks[name](ids, *arguments)
         while sys.stdin.buffer.read(2**16):  # An archive may be padded past its end.
             pass
     except (OSError, Refusal, tarfile.TarError, ValueError, OverflowError, MemoryError) as error:

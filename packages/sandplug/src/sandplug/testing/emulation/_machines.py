@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import ipaddress
 import os
-import tempfile
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -14,6 +13,7 @@ from typing import Any
 from ..._errors import SandboxGoneError
 from ..._lifecycle.opening import open_sandbox
 from ..._local import snapshots, state
+from ..._local.keeper.removing import remove_tree
 from ..._sandbox import Sandbox
 from ._processes import MachineProcess
 
@@ -113,7 +113,7 @@ class Machines:
     def __init__(self) -> None:
         self.online = False
         self._lock = threading.Lock()
-        self._volumes: dict[str, tempfile.TemporaryDirectory[str]] = {}
+        self._volumes: dict[str, str] = {}
         self._all: dict[str, Machine] = {}
         self._snapshots: list[str] = []
 
@@ -136,7 +136,7 @@ class Machines:
                 users only with `user="root"`, and a range of subordinate uids.
         """
         if volumes:
-            options["mounts"] = [f"{self._volume(name)}:{at}:rw" for at, name in volumes.items()]
+            options["volumes"] = {at: self._volume(name) for at, name in volumes.items()}
         if self.online and _reaches_loopback(egress):
             options["network"] = True
         sandbox = open_sandbox("local", ttl=ttl or _FOREVER, **options)
@@ -164,15 +164,11 @@ class Machines:
         while self._snapshots:
             snapshots.delete(self._snapshots.pop())
         while self._volumes:
-            self._volumes.popitem()[1].cleanup()
+            remove_tree(str(state.data_folder("volumes") / self._volumes.popitem()[1]))
 
     def _volume(self, name: str) -> str:
-        with self._lock:
-            if name not in self._volumes:
-                self._volumes[name] = tempfile.TemporaryDirectory(prefix="sandplug-volume-")
-                os.mkdir(folder := f"{self._volumes[name].name}/files")
-                os.chmod(folder, 0o777)  # For any user of a machine; the folder above is private.
-        return f"{self._volumes[name].name}/files"
+        """The volume of `local` behind it, which unlike a mount takes files of every user."""
+        return self._volumes.setdefault(name, f"emulated-{os.urandom(8).hex()}")
 
 
 def _reaches_loopback(egress: bool | Sequence[str]) -> bool:
