@@ -108,10 +108,12 @@ def test_the_keepers_record_and_control_messages():
     reply = converse(sb, "control", b"\0\0\0\x0cextend\x00600.\0")
     assert int.from_bytes(reply[:4]) == len(reply) - 4
     assert converse(sb, "control", b"\0\0\0\x07status\0") == reply
-    record, expires, _ = reply[4:].split(b"\0")
+    record, expires, init_pid, _ = reply[4:].split(b"\0")
+    assert init_pid.isdigit()
     record = json.loads(record)
     assert 600 <= float(expires) - record.pop("created") < 900
     assert record.pop("labels") == {"sandplug": "1", "sandplug-mark": record.pop("mark")}
+    assert (record.pop("options")["network"], record.pop("features")) == (False, [])
     saved = ["./workspace", "./home/sandbox"]
     assert record == {"version": 1, "workdir": "/workspace", "env": {"A": "1"}, "saved": saved}
     assert converse(sb, "control", b"\0\0\0\x08destroy\0") == b""

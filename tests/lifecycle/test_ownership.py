@@ -31,7 +31,8 @@ from tests.lifecycle.helpers import eventually, leftovers, output_of
 
 
 def dead_owners_mark():
-    return output_of("from sandplug import _marks; print(marks.new_launch({}, keep=False).mark)")
+    program = "from sandplug._lifecycle import marks; print(marks.new_launch({}, keep=False).mark)"
+    return output_of(program)
 
 
 def test_nothing_happens_until_the_block(cloud):

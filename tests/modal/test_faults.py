@@ -20,6 +20,7 @@ class TestModalFaults(CloudFaults):
     @pytest.mark.parametrize("route", ["TaskExecStdioRead", "TaskExecStdinWrite$"])
     def test_stdin_and_output_survive(self, emulator, shared, route, failure):
         data, log = os.urandom(200_000), uuid.uuid4().hex
+        shared._state.residents.drop_idle()  # One that is open has asked for its output already.
         fault = emulator.faults.add(Fault(route, **failure))
         assert shared.run(f"tee -a {log}", stdin=data).stdout == data
         assert fault.times == 0

@@ -48,6 +48,10 @@ class Images:
         self._images[image_id := f"im-{secrets.token_hex(11)}"] = image
         return image_id
 
+    async def MountBatchedCheckExistence(self, request: Any) -> Fields:
+        missing = [digest for digest in request.sha256_hex_hashes if digest not in self._files]
+        return {"missing_sha256_hex_hashes": missing}
+
     async def MountPutFile(self, request: Any) -> Fields:
         if request.HasField("data"):
             self._files[hashlib.sha256(request.data).hexdigest()] = request.data

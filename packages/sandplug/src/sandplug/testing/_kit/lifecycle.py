@@ -132,9 +132,11 @@ class LifecycleRules(Rules, area="lifecycle"):
         connection_class = type(subject.shared._state.connection)
         if subject.shared._state.abilities.settings:
             pytest.skip("the provider declares that it readies sandboxes itself")
-        run, asked = connection_class.run, list[str]()
+        run, asked, older = connection_class.run, list[str](), subject.so_far()
 
         def not_found_twice(connection: Connection, request: Request) -> Reply:
+            if connection.id in older:  # A provider may call on those in the background.
+                return run(connection, request)
             asked.append(connection.id)
             if len(asked) <= 2:
                 raise SandboxGoneError("404, from the contract")

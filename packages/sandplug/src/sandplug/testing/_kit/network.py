@@ -35,7 +35,9 @@ class NetworkRules(Rules, area="network"):
         monkeypatch.delenv("CONTRACT_UNSET", raising=False)
         name = "CONTRACT_UNSET" if subject.declares("hidden_env") else "CONTRACT_SECRET"
         with pytest.raises(ConfigError, match="hidden_env"):
-            open_sandbox(subject.spec, hidden_env={name: "api.example.com"}).destroy()
+            open_sandbox(
+                subject.spec, **subject.options(hidden_env={name: "api.example.com"})
+            ).destroy()
 
     def test_a_refused_host_is_listed_once_as_the_entry_that_would_allow_it(
         self, subject: Subject, cleanup: contextlib.ExitStack
