@@ -4,6 +4,7 @@ import concurrent.futures
 import os
 import random
 import subprocess
+import threading
 
 import pytest
 from hypothesis import given
@@ -73,3 +74,35 @@ def test_a_forked_child_takes_a_resident_of_its_own(local):
             os._exit(0)
     os.waitpid(child, 0)
     assert local.read("theirs").text != ours == resident_pid(local)
+
+
+def test_a_timeout_holds_after_the_client_has_gone(local):
+    class Vanishing(CuttingStreams):
+        def open_stream(self, argv, *, pty=None):
+            stream = self.sound.open_stream(argv, pty=pty)
+            read = stream.read
+
+            def read_and_leave(timeout):
+                read(timeout)
+                stream.close()
+                left.set()
+                released.wait()  # Until then, this client sends nothing more.
+                return b""
+
+            stream.read = read_and_leave
+            return stream
+
+    left, released = threading.Event(), threading.Event()
+    streams = Vanishing(local._state.abilities.streams, None)
+    with (
+        with_own_residents(local, streams) as sandbox,
+        concurrent.futures.ThreadPoolExecutor(1) as thread,
+    ):
+        try:
+            result = thread.submit(sandbox.execute, "echo $$ >pid; exec sleep 600", timeout=2)
+            assert left.wait(60)
+            ended = "until [ -s pid ] && ! kill -0 $(cat pid) 2>/dev/null; do sleep 0.1; done"
+            assert not local.execute(ended, timeout=60).timed_out
+        finally:
+            released.set()
+        assert result.result().timed_out
