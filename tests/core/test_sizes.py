@@ -50,6 +50,9 @@ def test_a_background_process_that_never_stops_logging_cannot_fill_the_disk(sand
     assert int(sandbox.execute(waiting, timeout=120).output.split()[0]) < 15_000
 
 
+@pytest.mark.parametrize(
+    "sandbox", ["local", pytest.param("shell", marks=pytest.mark.slow)], indirect=True
+)
 @pytest.mark.parametrize("megabytes", [40, pytest.param(500, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("as_tree", [False, True])
 @pytest.mark.timeout(900)
@@ -88,6 +91,7 @@ def test_past_a_limit_the_refusal_names_the_way_out(sandbox, tmp_path):
     assert os.listdir(tmp_path / "out") == []
 
 
+@pytest.mark.slow
 def test_an_edit_with_very_many_matches_needs_memory_only_for_the_text(local):
     local.write("many", "x\n" * 200_000)
     count, peak = peak_memory(lambda: local.edit("many", "x", "y", replace_all=True))

@@ -9,6 +9,8 @@ import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+
 from tests.support.podman import podman_engine
 from tests.support.services import emulator_of, own_state
 
@@ -42,7 +44,12 @@ def blocks_of(page, *languages):
 
 
 def pages_with(*languages):
-    return [page for page in PAGES if blocks_of(page, *languages)]
+    """Vertex AI's page is slow: each of its programs imports Google's large SDK."""
+    return [
+        pytest.param(page, marks=pytest.mark.slow) if page.stem == "vertex" else page
+        for page in PAGES
+        if blocks_of(page, *languages)
+    ]
 
 
 def name_of(page):

@@ -23,9 +23,9 @@ from tests.support.services import service
 
 pytestmark = pytest.mark.long
 
-# Google's SDK takes long to import, and the release needs a process of its own.
-VERTEX = pytest.param("vertex", marks=pytest.mark.slow)
-CLOUDS = ("agentkit", "daytona", "langsmith", "modal", "runloop", VERTEX)
+# These SDKs take long to import, and the release needs a process of its own.
+SLOW = [pytest.param(name, marks=pytest.mark.slow) for name in ("daytona", "langsmith", "vertex")]
+CLOUDS = ("agentkit", "modal", "runloop", *SLOW)
 
 
 @pytest.fixture(scope="module")

@@ -54,6 +54,8 @@ class Authority:
         )
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.set_alpn_protocols(["http/1.1"])
+        # A ticket that arrives while one thread reads and another writes can stall a client.
+        context.num_tickets = 0
         private = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
         with _as_path(self._sign(builder)) as certificate_path, _as_path(private) as key_path:
             context.load_cert_chain(certificate_path, key_path)
