@@ -95,4 +95,4 @@ for name in [word for word in sys.argv[1:] if word != "--write"] or GROUPS:
     if WRITE:
         page = DOCS / "performance.md"
         results = re.compile(rf"(?<=<!-- {name} -->\n).*?(?=<!-- end -->)", re.S)
-        page.write_text(results.sub(report.replace("\\", r"\\"), page.read_text()))
+        page.write_text(results.sub(report.replace("\\", r"\\"), page.read_text(), count=1))
