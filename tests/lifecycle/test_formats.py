@@ -113,7 +113,7 @@ def test_the_keepers_record_and_control_messages():
     record = json.loads(record)
     assert 600 <= float(expires) - record.pop("created") < 900
     assert record.pop("labels") == {"sandplug": "1", "sandplug-mark": record.pop("mark")}
-    assert (record.pop("options")["network"], record.pop("features")) == (False, [])
+    assert (record.pop("options")["network"], record.pop("features")) == (False, ["terminal"])
     saved = ["./workspace", "./home/sandbox"]
     assert record == {"version": 1, "workdir": "/workspace", "env": {"A": "1"}, "saved": saved}
     assert converse(sb, "control", b"\0\0\0\x08destroy\0") == b""
