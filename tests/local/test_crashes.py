@@ -73,3 +73,16 @@ def test_the_diagnosis_runs_a_command(spec, before_keeper):
     before_keeper(BROKEN_SPAWN)
     findings = list(resolve(spec, {}).provider.diagnose())
     assert any(not works and "ZeroDivisionError" in text for works, text in findings)
+
+
+def test_a_start_that_meets_the_end_of_the_sandbox_says_that_it_is_gone(before_keeper):
+    before_keeper(
+        "import os, signal\n"
+        "def start(*_, **__):\n"
+        "    os.kill(keeper, signal.SIGTERM)\n"
+        "    raise OSError(12, 'as in a pid namespace whose init has ended')\n"
+        "os.register_at_fork(before=lambda: globals().update(keeper=os.getpid()))\n"
+        "os.posix_spawn = start\n"
+    )
+    with create_sandbox("host") as sandbox, pytest.raises(SandboxGoneError):
+        sandbox.execute("true")

@@ -2,18 +2,36 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import math
 import time
+import weakref
 from collections.abc import AsyncIterator, Sequence
 from typing import TYPE_CHECKING
 
-from sandplug.provider import AsyncProcess, Background, Reply, Request, retrying
+from sandplug.provider import AsyncProcess, Background, PerProcess, Reply, Request, retrying
 
 from ._client import translated
 
 if TYPE_CHECKING:
     import modal
+    from modal.io_streams import StreamReader
+
+
+def _close_readers() -> None:
+    """The SDK's own exit handler prints a traceback for a reader that is between two chunks."""
+    for reader in list(_readers.get()):
+        with contextlib.suppress(Exception):
+            reader.close()
+
+
+def _track_readers() -> weakref.WeakSet[StreamReader[bytes]]:
+    atexit.register(_close_readers)  # After the SDK's handler, and so it runs before that.
+    return weakref.WeakSet()
+
+
+_readers = PerProcess(_track_readers)
 
 
 class Process(AsyncProcess):
@@ -28,7 +46,9 @@ class Process(AsyncProcess):
         )
 
     def output(self) -> AsyncIterator[bytes]:
-        return aiter(self._process.stdout)
+        self._reader = self._process.stdout
+        _readers.get().add(self._reader)
+        return aiter(self._reader)
 
     async def write(self, data: bytes) -> None:
         self._process.stdin.write(data)

@@ -170,7 +170,7 @@ class _Call:
         elif self._abandoned:
             return
         elif fields[0] == b"failed":
-            raise start_error(fields, self._job.cwd)
+            raise start_error(fields, self._folder, self._job.cwd)
         else:
             self.code = int(fields[1]) if fields[0] == b"exit" else None
             if b"memory" in fields[2:]:
@@ -233,13 +233,15 @@ def _request(job: Job, style: Style) -> list[bytes]:
     return [*user, b"run", flags, to_bytes(job.cwd or "/"), b"%d" % len(argv), *argv, *variables]
 
 
-def start_error(failure: list[bytes], folder: str | None) -> Exception:
+def start_error(failure: list[bytes], sandbox: str, folder: str | None) -> Exception:
     step, code = failure[1], int(failure[2])
     if step == b"folder":
         return OSError(code, os.strerror(code), folder)
     if step == b"user":
         reason = failure[3].decode(errors="replace")
         return (UnsupportedError if NO_RANGE in reason else ConfigError)(f"Bad user: {reason}.")
+    if code == errno.ENOMEM and (gone := state.ending(sandbox)):
+        return gone  # Linux gives this code for a pid namespace whose init has ended.
     if code == errno.E2BIG:
         return ConfigError("The arguments and variables are too large together. Use a file.")
     reason = "it is at its limit of processes" if code == errno.EAGAIN else os.strerror(code)

@@ -73,10 +73,18 @@ def check_serving(folder: str) -> None:
 
 
 def cut_off(folder: str) -> SandboxGoneError:
-    """`gone`, for a call that failed. A keeper notes a crash before it closes `control`."""
+    """`gone`, for a call that failed."""
+    return ending(folder) or gone(folder)
+
+
+def ending(folder: str) -> SandboxGoneError | None:
+    """`gone`, if the keeper ends within a moment. It notes a crash before it closes `control`."""
     with contextlib.suppress(OSError, SandboxGoneError), connect(folder, "control") as keeper:
         keeper.settimeout(_LAST_WORDS_SECONDS)
-        keeper.recv(1)
+        try:
+            keeper.recv(1)
+        except TimeoutError:
+            return gone(folder) if os.path.exists(folder + CRASH_SUFFIX) else None
     return gone(folder)
 
 

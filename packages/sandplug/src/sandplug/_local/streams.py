@@ -41,7 +41,7 @@ def open_stream(folder: str, argv: Sequence[str], pty: tuple[int, int] | None) -
         if fields[0] == b"pipes":
             fields = messages.receive(peer)[0]
         if fields[0] != b"started":
-            raise calls.start_error(fields, "/")
+            raise calls.start_error(fields, folder, "/")
         if pty and descriptors:
             descriptors.append(os.dup(descriptors[0]))
         if len(descriptors) < 2:

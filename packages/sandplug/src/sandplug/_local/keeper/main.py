@@ -115,8 +115,9 @@ class Keeper:
     def dismantle(self) -> None:
         """Whoever asked for this waits for its connection to close, which it does on exit."""
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        for held in self._held:
-            held.close()  # The sandbox's init and the spawner end when theirs do.
+        # The spawner and init end when theirs close. In this order, no command seems to have exited.
+        for held in reversed(self._held):
+            held.close()
         give_up = time.monotonic() + 10
         patience = time.monotonic() + (0.05 if self._init else 0)
         while _has_children() and time.monotonic() < give_up:
