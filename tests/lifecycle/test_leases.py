@@ -23,7 +23,7 @@ from sandplug import (
     Sessions,
     list_sandboxes,
 )
-from sandplug._sessions import leases
+from sandplug._sessions import leases, locks
 from tests.lifecycle.helpers import eventually, leftovers
 from tests.support.backends import tool
 
@@ -167,6 +167,13 @@ def test_a_burst_on_one_machine_creates_no_more_than_the_cap(cloud):
     cloud.lag = 0.2
     assert burst(6) == set(cloud.living) == {"box1", "box2"}
     assert not cloud.ended
+
+
+def test_whoever_is_slow_to_join_a_queue_comes_after_those_who_have_joined(monkeypatch):
+    with contextlib.closing(locks.Ticket("queue", "quick")) as quick:
+        monkeypatch.setattr(locks.time, "time_ns", lambda: 1)  # As read before a long stall.
+        with contextlib.closing(locks.Ticket("queue", "slow")) as slow:
+            assert (quick.ahead(), slow.ahead()) == ([], ["quick"])
 
 
 def test_machines_that_create_at_once_end_up_within_the_cap(cloud, many_machines):

@@ -121,7 +121,7 @@ class Binder:
 
     async def _create_within(self, cap: Cap) -> Sandbox:
         with contextlib.closing(cap.queue(self._digest)) as ticket:
-            await cap.await_room(self._driver, ticket, self._patience)
+            await cap.await_room(self._driver, ticket, self._patience, self._ended)
             return await self.find(None) or await self._create()
 
     async def _create(self) -> Sandbox:

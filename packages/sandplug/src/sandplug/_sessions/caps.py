@@ -7,6 +7,7 @@ when the listing shows its own, and gives way if that is one too many.
 
 from __future__ import annotations
 
+from collections.abc import Container
 from typing import Any
 
 from .._concurrency.drivers import Driver
@@ -29,12 +30,18 @@ class Cap:
         tag = marks.namespace_tag(self._namespace)
         return Ticket(f"{self._provider.name}-{tag}", note=digest)
 
-    async def await_room(self, driver: Driver, ticket: Ticket, patience: Patience) -> None:
-        """Also returns if the key has got a sandbox meanwhile, which needs no room."""
+    async def await_room(
+        self, driver: Driver, ticket: Ticket, patience: Patience, ended: Container[str]
+    ) -> None:
+        """Also returns if the key has got a sandbox meanwhile, which needs no room.
+
+        `ended` are the ids of sandboxes that are gone, though the listing may still show them.
+        """
         while True:
             # In this order, a creator that finishes between the two is still counted.
             keys: set[str | None] = set(ticket.ahead())
-            listed = {marks.session_of(info.mark) for info in await driver.offload(self._listed)}
+            found = await driver.offload(self._listed)
+            listed = {marks.session_of(info.mark) for info in found if info.id not in ended}
             if len(keys | listed) < self._most or ticket.note in listed:
                 return
             if not await patience.pause(2):

@@ -94,16 +94,26 @@ class Ticket:
     def __init__(self, queue: str, note: str = "") -> None:
         self.note = note
         self._prefix = f"{queue}+"
+        arrival = time.time_ns()
         while True:  # Another may be trying the new file, to see whether it was abandoned.
-            self._name = f"{self._prefix}{time.time_ns():020}.{os.urandom(4).hex()}+{note}"
+            self._name = f"{self._prefix}{arrival:020}.{os.urandom(4).hex()}+{note}"
             self._lock = KeyLock(self._name)
-            if self._lock.acquire():
+            if not self._lock.acquire():
+                continue
+            last = max(self._queued(), default=self._name)
+            if last <= self._name:
                 break
+            # That one may have looked before our file was there, so we have to come after it.
+            self._lock.release()
+            arrival = int(last.removeprefix(self._prefix)[:20]) + 1
 
     def ahead(self) -> list[str]:
         """The notes of those who came earlier and are still there."""
-        earlier = [name for name in os.listdir(_folder()) if self._prefix < name < self._name]
+        earlier = [name for name in self._queued() if name < self._name]
         return [name.rpartition("+")[2] for name in earlier if not _remove_if_free(name)]
+
+    def _queued(self) -> list[str]:
+        return [name for name in os.listdir(_folder()) if name.startswith(self._prefix)]
 
     def close(self) -> None:
         self._lock.release()
