@@ -143,7 +143,8 @@ def test_a_failed_or_deleted_template_is_not_used_again(fresh):
         open_sandbox("vertex")
     assert [each.kind for each in list_resources()] == ["template", "engine"]
     fresh.behaviour.failing.clear()
-    open_sandbox("vertex").close()
+    with create_sandbox("vertex"):
+        fresh.behaviour.operation_seconds = 0.5  # Its deletion is then still under way below.
     delete_resource(living(fresh, TEMPLATES)[0].name)
     open_sandbox("vertex").close()
     assert fresh.faults.count(f"^POST .*/{TEMPLATES}$") == 3
@@ -213,6 +214,7 @@ def test_a_snapshot_restores_only_as_what_it_was(tuned):
         sb.write("note", "kept")
         tuned.faults.add(Fault(":snapshot$", after=True))
         snapshot = sb.snapshot()
+    wait_until(lambda: living(tuned, SNAPSHOTS))  # Only the lost reply named its operation.
     (record,) = living(tuned, SNAPSHOTS)
     assert (record.name, round(record.expires - record.created, -2)) == (snapshot, 7200)
     with create_sandbox("vertex", snapshot=snapshot) as sb:

@@ -67,10 +67,8 @@ def delete_resource(name: str, *, foreign: bool = False, **options: Any) -> None
         elif found and not _has_ended(found):
             if not foreign:
                 _parents.require_ours(found)
-            users = _contents(service, "sandbox", place.engine) if place.kind == "template" else []
-            _require_unused(
-                name, [s for s in users if s.sandbox_environment_template == found.name]
-            )
+            if place.kind == "template":
+                _await_unused(service, found.name, place.engine)
             service.remove(module, name)
 
 
@@ -80,6 +78,18 @@ def _delete_engine(service: Service, engine: Any) -> None:
         _require_unused(engine.name, _contents(service, kind, engine.name))
     # Without force, the records of what has ended would keep it.
     service.remove(service.engines, engine.name, force=True)
+
+
+def _await_unused(service: Service, template: str, engine: str) -> None:
+    """A sandbox that was just destroyed holds on to its template for a while."""
+
+    def is_free() -> bool:
+        sandboxes = service.children(service.sandboxes, engine)
+        users = [each for each in sandboxes if each.sandbox_environment_template == template]
+        _require_unused(template, [each for each in users if not _has_ended(each)])
+        return all(state_of(each) != "deprovisioning" for each in users)
+
+    service.until(is_free, "delete the template's last sandbox")
 
 
 def _require_unused(name: str, users: list[Any]) -> None:
