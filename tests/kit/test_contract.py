@@ -8,6 +8,7 @@ from sandplug import list_sandboxes
 from sandplug._local.providers import LocalProvider
 from sandplug.testing import ProviderContract
 from tests.support.backends import open_transport, shell_backend
+from tests.support.services import service
 
 
 def living():
@@ -72,4 +73,5 @@ class TestExampleProvider(ProviderContract):
     @pytest.fixture(scope="class")
     @classmethod
     def sandbox_spec(cls):
-        return "example"
+        with service("example") as spec:
+            yield spec

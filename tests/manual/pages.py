@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.podman import podman_engine
-from tests.support.services import emulator_of, own_state
+from tests.support.services import emulator_of, own_state, sole_use_of_example
 
 ROOT = Path(__file__).parents[2]
 PAGES = [
@@ -61,7 +61,8 @@ def environment_for(page, code):
     """A provider's page gets that provider's emulator, and code that names Docker an engine."""
     name = PROVIDER_OF_PAGE.get(page.stem, page.stem)
     with contextlib.ExitStack() as stack:
-        stack.enter_context(own_state())
+        uses_example = re.search(r"""["' ]example[?"' ]""", code)
+        stack.enter_context(sole_use_of_example() if uses_example else own_state())
         if name == "docker" or re.search(r"""["' =]docker[?:"' ]""", code):
             stack.enter_context(podman_engine())
         env = dict(os.environ)

@@ -1,6 +1,7 @@
 """Whatever a provider needs to run offline: its emulator, a private engine, or nothing."""
 
 import contextlib
+import fcntl
 import os
 import pkgutil
 import tempfile
@@ -31,8 +32,17 @@ def service(name, tune=lambda emulator: None):
         with podman_engine() as engine:
             yield engine.spec
     else:
-        with own_state():
+        with sole_use_of_example() if name == "example" else own_state():
             yield name
+
+
+@contextlib.contextmanager
+def sole_use_of_example():
+    """That provider lists and reaps across the whole machine, so its tests take turns."""
+    with open(f"{tempfile.gettempdir()}/sandplug-example-{os.getuid()}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with own_state():
+            yield
 
 
 @contextlib.contextmanager

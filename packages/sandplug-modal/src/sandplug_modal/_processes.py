@@ -23,7 +23,7 @@ def _close_readers() -> None:
     """The SDK's own exit handler prints a traceback for a reader that is between two chunks."""
     for reader in list(_readers.get()):
         with contextlib.suppress(Exception):
-            reader.close()
+            reader.close()  # type: ignore[no-untyped-call]
 
 
 def _track_readers() -> weakref.WeakSet[StreamReader[bytes]]:

@@ -115,7 +115,7 @@ class Keeper:
     def dismantle(self) -> None:
         """Whoever asked for this waits for its connection to close, which it does on exit."""
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        # The spawner and init end when theirs close. In this order, no command seems to have exited.
+        # The spawner and init end when theirs close. In this order no command seems to exit.
         for held in reversed(self._held):
             held.close()
         give_up = time.monotonic() + 10
