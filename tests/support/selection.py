@@ -40,6 +40,7 @@ PROVIDER_RULES = {
     "test_a_terminal_has_a_size_echoes_and_takes_ctrl_c",
     "test_a_timeout_kills_the_command_and_its_children",
     "test_async_commands_give_the_same_results",
+    "test_blocking_calls_work_inside_a_running_loop",
     "test_cancelling_kills_the_command",
     "test_closing_a_stream_ends_its_process",
     "test_commands_from_threads_overlap_and_keep_their_own_output",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import threading
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -91,7 +92,8 @@ class Background:
     def _submit(self, coroutine: Coroutine[Any, Any, T]) -> Future[T]:
         import asyncio
 
-        future = asyncio.run_coroutine_threadsafe(coroutine, _loop.get())
+        # The caller's context may say that trio is running, and the SDK would believe it.
+        future = contextvars.Context().run(asyncio.run_coroutine_threadsafe, coroutine, _loop.get())
         self._pending.add(future)
         future.add_done_callback(self._pending.discard)
         if self._cancelled:
