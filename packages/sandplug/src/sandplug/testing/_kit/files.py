@@ -141,6 +141,7 @@ class FileRules(Rules, area="files"):
         for attempt in (sb.read, sb.read_bytes, lambda path: sb.write(path, "x")):
             with pytest.raises(PermissionError, match="locked"):
                 attempt("locked")
+        sb.remove("locked")  # A later snapshot of this shared sandbox may have to read it.
 
     def test_a_named_pipe_or_a_loop_of_links_raises(self, sb: Sandbox) -> None:
         sh(sb, "mkfifo pipe; ln -s loop loop")
