@@ -2,9 +2,6 @@
 
 import itertools
 import os
-import re
-import shutil
-import subprocess
 from pathlib import Path
 
 import docker
@@ -13,30 +10,9 @@ from sandplug import create_sandbox
 from tests.benchmarks.measuring import geometric_mean, race
 from tests.benchmarks.peers import Deepagents
 from tests.benchmarks.samples import make_project, source_text
-from tests.support.backends import reply, tool
+from tests.support.backends import reply
 from tests.support.podman import archive_of, podman_engine
-
-PACKAGES = ("bash", "coreutils", "dash", "findutils", "grep", "mawk", "sed", "tar")
-
-
-def make_debian_root(root):
-    """This machine's shells, utilities and Python, as a slim Debian image has them."""
-    owned = subprocess.check_output(["dpkg", "-L", *PACKAGES], text=True).split()
-    programs = [path for path in owned if "/bin/" in path and os.path.isfile(path)]
-    programs += [tool("setsid"), "/usr/bin/awk", "/usr/bin/python3"]
-    python = Path(os.path.realpath("/usr/bin/python3").replace("/bin/", "/lib/"))
-    shutil.copytree(
-        python, root / python.relative_to("/"), ignore=shutil.ignore_patterns("config*")
-    )
-    extensions = map(str, python.glob("lib-dynload/*.so"))
-    linked = subprocess.run(["ldd", *programs, *extensions], capture_output=True, text=True).stdout
-    for folder in ("usr/bin", "tmp", "etc"):
-        (root / folder).mkdir(exist_ok=True)
-    (root / "bin").symlink_to("usr/bin")
-    for path in {*programs, *re.findall(r"(/\S+) \(0x", linked)}:
-        (root / path[1:]).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(path, root / path[1:])
-    return root
+from tests.support.roots import make_python_root
 
 
 class Exec:
@@ -91,7 +67,7 @@ def measure(folder, rounds=21):
     Path(folder, "one/blob").write_bytes(megabyte)
     fresh = itertools.count()
     with podman_engine() as engine:
-        engine.import_image("localhost/debian", make_debian_root(Path(folder, "root")))
+        engine.import_image("localhost/debian", make_python_root(Path(folder, "root")))
         with create_sandbox("docker?image=localhost/debian") as ours:
             container = docker.from_env().containers.get(ours.id)
             ours.upload(project, "/project")

@@ -43,7 +43,7 @@ busybox mount --bind hosts /etc/hosts && busybox mount --bind resolv.conf /etc/r
 """
 
 
-class _Server(socketserver.ThreadingTCPServer):
+class Server(socketserver.ThreadingTCPServer):
     daemon_threads = True
     request_queue_size = 1024
 
@@ -55,16 +55,17 @@ class _Server(socketserver.ThreadingTCPServer):
 
 
 class World:
-    """Serves `Site` on ports 80 and 8080, and with TLS on 443 and 8443, at every address.
+    """Serves `Site` on ports 80 and 8080, and with TLS on 443 and 8443, at `address`.
 
     Attributes:
         seen: Each request that the site got: its address, path and headers.
         asked_of_proxy: The target and the login of each request that a `Proxy` got.
     """
 
-    def __init__(self, folder):
+    def __init__(self, folder, address="0.0.0.0"):
         assert os.geteuid() == 0, "the private network needs root"
         self.folder = folder
+        self._address = address
         self.authority = folder / "ca.pem"
         self.seen = []
         self.asked_of_proxy = []
@@ -80,7 +81,7 @@ class World:
             self.call(self._leave_the_machines_network)
             start = functools.partial(self.call, launching._start)
             self._stack.enter_context(mock.patch.object(launching, "_start", start))
-            self.tls = self._make_certificates()
+            self.tls = make_certificates(self.folder)
             for port in (80, 8080, 443, 8443):
                 self.serve(port, Site, tls=self.tls if port % 1000 == 443 else None)
             on_failure.pop_all()
@@ -93,10 +94,10 @@ class World:
         """Run it inside the world. Threads and processes that it starts are inside too."""
         return self._thread.submit(function, *arguments, **options).result()
 
-    def serve(self, port, handler, *, tls=None, family=None, address="0.0.0.0"):
+    def serve(self, port, handler, *, tls=None, family=None, address=None):
         def start():
-            kind = type("Server", (_Server,), {"address_family": family} if family else {})
-            server = self._stack.enter_context(kind((address, port), handler))
+            kind = type("Server", (Server,), {"address_family": family} if family else {})
+            server = self._stack.enter_context(kind((address or self._address, port), handler))
             server.tls, server.world = tls, self
             threading.Thread(target=server.serve_forever, args=[0.1], daemon=True).start()
             self._stack.callback(server.shutdown)
@@ -114,19 +115,21 @@ class World:
         assert ctypes.CDLL(None).unshare(_NEW_MOUNTS_AND_NETWORK) == 0
         subprocess.run(["sh", "-c", _BOOT], cwd=self.folder, check=True)
 
-    def _make_certificates(self):
-        names = " ".join(NAMES.values()).replace("untrusted.test", "").split()
-        subjects = ",".join([*(f"DNS:{name}" for name in names), f"IP:{PRIVATE}", "IP:127.0.0.1"])
-        new = f"{tool('openssl')} req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256"
-        for line in (
-            f"{new} -subj /CN=tests -keyout ca.key -out ca.pem -addext keyUsage=keyCertSign",
-            f"{new} -subj /CN=site -keyout site.key -out site.pem -CA ca.pem -CAkey ca.key "
-            f"-addext basicConstraints=CA:FALSE -addext subjectAltName={subjects}",
-        ):
-            subprocess.run(line.split(), cwd=self.folder, check=True, capture_output=True)
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.load_cert_chain(self.folder / "site.pem", self.folder / "site.key")
-        return context
+
+def make_certificates(folder):
+    """Writes the authority to `ca.pem`, and gives the servers' context."""
+    names = " ".join(NAMES.values()).replace("untrusted.test", "").split()
+    subjects = ",".join([*(f"DNS:{name}" for name in names), f"IP:{PRIVATE}", "IP:127.0.0.1"])
+    new = f"{tool('openssl')} req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256"
+    for line in (
+        f"{new} -subj /CN=tests -keyout ca.key -out ca.pem -addext keyUsage=keyCertSign",
+        f"{new} -subj /CN=site -keyout site.key -out site.pem -CA ca.pem -CAkey ca.key "
+        f"-addext basicConstraints=CA:FALSE -addext subjectAltName={subjects}",
+    ):
+        subprocess.run(line.split(), cwd=folder, check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(folder / "site.pem", folder / "site.key")
+    return context
 
 
 def gateway_of(sandbox):

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from sandplug import create_sandbox
-from tests.kubernetes.support import Namespace, NodeNetwork, admin_kubeconfig, kubectl
+from tests.kubernetes.node import Node
+from tests.kubernetes.support import Namespace, admin_kubeconfig, kubectl
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -44,9 +45,14 @@ def sandbox(shared_namespace):
 
 
 @pytest.fixture(scope="module")
-def node_network(tmp_path_factory):
-    with NodeNetwork(tmp_path_factory.mktemp("network")) as network:
-        yield network
+def node(tmp_path_factory):
+    with Node(tmp_path_factory.mktemp("node")) as node:
+        yield node
+
+
+@pytest.fixture(scope="module")
+def python_image(node):
+    node.import_python_image()
 
 
 # Each pod takes the emulated node many seconds, so by default the contract runs only these rules.

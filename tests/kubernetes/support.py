@@ -1,13 +1,10 @@
 """The cluster as its administrator sees it, through none of the provider's code."""
 
-import contextlib
 import json
 import os
 import subprocess
-import threading
 from importlib import resources
 
-from sandplug import open_sandbox
 from tests.lifecycle.helpers import eventually
 
 PATIENCE = 300
@@ -54,51 +51,3 @@ class Namespace:
 
     def assert_emptied(self):
         eventually(lambda: not self.get("pods,jobs,networkpolicies"), PATIENCE)
-
-
-class NodeNetwork(contextlib.ExitStack):
-    """Stands in for the two parts that this cluster lacks, from a pod in the guest's network.
-
-    As kube-proxy would, it makes the API's service address answer. As a network plugin would,
-    within `enforcing`, it cuts off each pod that a NetworkPolicy selects.
-    """
-
-    def __init__(self, folder):
-        super().__init__()
-        container = {
-            "securityContext": {"capabilities": {"add": ["NET_ADMIN", "NET_BIND_SERVICE"]}}
-        }
-        template = folder / "pod.yaml"
-        template.write_text(json.dumps({"spec": {"hostNetwork": True, "containers": [container]}}))
-        self._pod = open_sandbox(Namespace("privileged").spec, pod_template=template)
-        self.callback(self._pod.close)
-        self._pod.run("ip addr add 10.96.0.1/32 dev lo; echo up >index.html", check=True)
-        self.callback(self._pod.run, "ip addr del 10.96.0.1/32 dev lo", check=True)
-        self._pod.run("httpd -p 10.96.0.1:443", check=True)
-
-    @contextlib.contextmanager
-    def enforcing(self, namespace):
-        def enforce():
-            done = set()
-            while not stop.wait(2):
-                for policy in namespace.get("networkpolicies"):
-                    spec = policy["spec"]
-                    ((key, value),) = spec["podSelector"]["matchLabels"].items()
-                    if (
-                        value not in done
-                        and "Egress" in spec["policyTypes"]
-                        and not spec.get("egress")
-                    ):
-                        done.add(value)
-                        query = "-ojsonpath={.items[*].status.podIP}"
-                        address = namespace.kubectl("get", "pods", f"-l{key}={value}", query)
-                        self._pod.run(["ip", "route", "del", address])
-
-        stop = threading.Event()
-        thread = threading.Thread(target=enforce)
-        thread.start()
-        try:
-            yield
-        finally:
-            stop.set()
-            thread.join()

@@ -19,6 +19,7 @@ class TestKubernetes(ProviderContract):
         namespace = Namespace()
         with contextlib.ExitStack() as stack:
             rules = [item.name for item in request.session.items if item.cls is cls]
-            if any("network" in name for name in rules):  # It costs a pod.
-                stack.enter_context(request.getfixturevalue("node_network").enforcing(namespace))
+            if any(word in name for name in rules for word in ("network", "host", "hidden")):
+                request.getfixturevalue("python_image")  # It costs a pod, and an import.
+                stack.enter_context(request.getfixturevalue("node").enforcing(namespace))
             yield namespace.spec

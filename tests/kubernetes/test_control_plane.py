@@ -54,7 +54,7 @@ def pending(namespace, **options):
         ({"node_selector": {"a b": "c"}}, ConfigError, "nodeSelector"),
         ({"namespace": "kube-system"}, AuthError, 'cannot create resource "jobs".*role.yaml'),
         ({"context": "other"}, ConfigError, r"no context 'other'.*\['test'\]"),
-        ({"network": "example.com"}, ConfigError, "network"),
+        ({"network": "localhost:80"}, ConfigError, "cannot reach your localhost"),
     ],
 )
 def test_a_failed_start_says_why(namespace, options, error, cause):
@@ -83,6 +83,13 @@ def test_only_a_user_passes_restricted_and_the_cluster_removes_it_at_its_ttl():
         with pytest.raises(SandboxGoneError) as caught:
             connection.extend(60)
         assert caught.value.reason == "expired"
+
+
+def test_a_gateways_pod_passes_restricted_and_goes_with_a_failed_start():
+    namespace = Namespace("restricted")
+    with pytest.raises(ProviderError, match="No node can take"):
+        open_sandbox(namespace.spec, user="1000", network="api.test", schedule_timeout=0, **NOWHERE)
+    namespace.assert_emptied()
 
 
 def test_options_lie_over_a_template_however_it_was_saved(namespace, tmp_path):

@@ -20,6 +20,8 @@ from sandplug import (
 from sandplug._config.spec import resolve
 from sandplug._lifecycle import marks
 from sandplug_kubernetes import _network
+from tests.everywhere import agent
+from tests.everywhere.test_same_results import EXPECTED
 from tests.kubernetes.support import PATIENCE, Namespace
 from tests.lifecycle.helpers import eventually
 
@@ -97,11 +99,11 @@ def test_a_command_runs_once_across_a_restart_of_the_api_server(sandbox):
 
 
 @pytest.mark.slow
-def test_a_user_passes_restricted_and_the_cluster_ends_it_at_its_ttl(node_network):
+def test_a_user_passes_restricted_and_the_cluster_ends_it_at_its_ttl(node):
     namespace = Namespace("restricted")
     with pytest.raises(ConfigError, match="PodSecurity"):
         open_sandbox(namespace.spec)
-    with node_network.enforcing(namespace):
+    with node.enforcing(namespace):
         sandbox = open_sandbox(namespace.spec, user="1000:2000", network=False, keep=True)
     result = sandbox.execute(f"echo $(id -u):$(id -g) >mine; cat $PWD/mine; {FETCH}")
     assert result.output.startswith("1000:2000\n") and result.exit_code
@@ -118,9 +120,7 @@ def test_a_user_passes_restricted_and_the_cluster_ends_it_at_its_ttl(node_networ
 
 
 @pytest.mark.slow
-def test_network_off_is_refused_where_policies_are_ignored(
-    node_network, namespace, sandbox, monkeypatch
-):
+def test_network_off_is_refused_where_policies_are_ignored(node, namespace, sandbox, monkeypatch):
     assert sandbox.execute(FETCH).output == "up\n"
     monkeypatch.setattr(_network, "_ENFORCEMENT_SECONDS", 0)
     with pytest.raises(ConfigError, match="does not enforce it.*network=on"):
@@ -204,4 +204,10 @@ def test_an_evicted_pod_is_told_and_never_replaced(namespace):
         eventually(lambda: not namespace.get("pods"), PATIENCE)
         assert ending_of(sandbox).reason == "evicted"
         assert namespace.get("pods") == [] == list_sandboxes(namespace.spec)
+    namespace.assert_emptied()
+
+
+@pytest.mark.slow
+def test_the_agent_sees_the_same_results_as_everywhere(namespace, tmp_path):
+    assert json.loads(json.dumps(dict(agent.work(namespace.spec, tmp_path)))) == EXPECTED
     namespace.assert_emptied()

@@ -54,6 +54,7 @@ ip link set lo up
 ip link set eth0 up
 ip addr add 10.0.2.15/24 dev eth0
 ip route add default via 10.0.2.2
+echo 1 >/proc/sys/net/ipv4/conf/eth0/proxy_arp  # QEMU then finds the way back to a pod.
 tar xf /dev/vdb -C /run/seed
 echo "guest: booted at $(cut -d' ' -f1 /proc/uptime)"
 export GOGC=400
@@ -127,6 +128,22 @@ def tar_of(files):
     return out.getvalue()
 
 
+def image_archive(root, commands):
+    """As `docker save` writes it: one image of that folder for each tag in `commands`."""
+    files = {"layer.tar": run("tar", "c", "--owner=0", "--group=0", "-C", root, ".")}
+    digest = hashlib.sha256(files["layer.tar"]).hexdigest()
+    layers = {"type": "layers", "diff_ids": [f"sha256:{digest}"]}
+    manifest = []
+    for tag, command in commands.items():
+        config = {"Cmd": command, "Env": ["PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"]}
+        name = f"{len(manifest)}.json"
+        files[name] = json.dumps(
+            {"architecture": "amd64", "os": "linux", "config": config, "rootfs": layers}
+        ).encode()
+        manifest.append({"Config": name, "RepoTags": [tag], "Layers": ["layer.tar"]})
+    return tar_of(files | {"manifest.json": json.dumps(manifest).encode()})
+
+
 def build_control_plane(out):
     run("micromamba", "create", "-q", "-y", "-p", out, "-c", "conda-forge", *CONDA)
     (out / "client").mkdir()  # only this goes on CMD's PATH: bin/ also holds kubelet
@@ -192,26 +209,13 @@ def build_node(out, kubelet):
                 (tree / "bin" / name).symlink_to("busybox")
         put(tree / "etc/passwd", "root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n")
         put(tree / "etc/group", "root:x:0:\nnobody:x:65534:\n")
-    files = {"layer.tar": run("tar", "c", "--owner=0", "--group=0", "-C", image, ".")}
-    layers = {
-        "type": "layers",
-        "diff_ids": ["sha256:" + hashlib.sha256(files["layer.tar"]).hexdigest()],
-    }
     pause = ["sh", "-c", "trap exit TERM INT; while :; do sleep 2147483647 & wait; done"]
-    manifest = []
-    for tag, cmd in (("busybox:latest", ["sh"]), ("sandplug.test/pause:1", pause)):
-        config = {"Cmd": cmd, "Env": ["PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"]}
-        name = f"{len(manifest)}.json"
-        files[name] = json.dumps(
-            {"architecture": "amd64", "os": "linux", "config": config, "rootfs": layers}
-        ).encode()
-        manifest.append({"Config": name, "RepoTags": [tag], "Layers": ["layer.tar"]})
-    files["manifest.json"] = json.dumps(manifest).encode()
+    images = image_archive(image, {"busybox:latest": ["sh"], "sandplug.test/pause:1": pause})
 
     for name in ("proc", "sys", "dev", "run", "tmp", "var/log", "var/lib", "images"):
         (root / name).mkdir(parents=True, exist_ok=True)
     (root / "var/run").symlink_to("/run")
-    (root / "images/busybox.tar").write_bytes(tar_of(files))
+    (root / "images/busybox.tar").write_bytes(images)
     shutil.copy(kubelet, root / "usr/bin")
     put(root / "etc/inittab", "::once:/etc/boot\n")
     put(root / "etc/boot", GUEST_BOOT, 0o755)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import threading
 import time
 import weakref
@@ -29,15 +30,17 @@ from sandplug.provider import (
 from . import _forwarding, _manifests, _network, _scripts, _status, _timers
 from ._api import Api, ApiError
 from ._launching import Start, await_running
-from ._streams import ExecStream
+from ._streams import ExecStream, output_of
 from ._timers import Timer
 from ._watching import PodWatch
 
 CAPABILITIES = Capabilities(
     options=frozenset(
-        {"image", "labels", "cpu", "memory", "gpu", "user", "network", "ports", "volumes"}
+        {"image", "labels", "cpu", "memory", "gpu", "user", "ports", "volumes"}
+        | {"network", "hidden_env"}
     ),
     expiry="lifetime",
+    allow_list=True,
     endpoint=True,
     extend=True,
 )
@@ -109,10 +112,15 @@ class PodConnection(
 
     def _finish(self, start: Start) -> None:
         pod = await_running(self._api, self._watch.get(), start.options)
-        if start.policy_timer:
-            _network.turn_off(self._api, pod, start.policy_timer, self._output_of)
         argv = _scripts.exec_argv("find_workdir", _manifests.DEFAULT_WORKDIR)
-        workdir = start.options.workdir or retrying(lambda: self._output_of(argv)).decode()
+        find_workdir = functools.partial(output_of, self._api, self.id, argv)
+        try:
+            if start.fence:
+                _network.put_up(self._api, pod, start.fence)
+            workdir = start.options.workdir or retrying(find_workdir).decode()
+        except ProviderError:
+            self._check_alive()  # The pod's end explains more.
+            raise
         if not workdir:
             raise ProviderError(f"The pod of sandbox {self.id} runs no command.")
         self._timer = retrying(lambda: _timers.find(self._api, self.id)) or self._timer
@@ -147,10 +155,6 @@ class PodConnection(
         with self._lock.get():
             self._streams.get().add(stream)
         return stream
-
-    def _output_of(self, argv: Sequence[str]) -> bytes:
-        with contextlib.closing(self._exec(argv)) as stream:
-            return self._read_all(stream, time.monotonic() + 60)
 
     def _read_all(self, stream: Stream, deadline: float) -> bytes:
         output = bytearray()

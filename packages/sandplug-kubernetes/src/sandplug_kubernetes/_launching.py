@@ -9,25 +9,25 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from sandplug import ConfigError, ProviderError, SandboxError
-from sandplug.provider import Launch, retrying
+from sandplug.provider import Launch, RemoteGateway, retrying
 
-from . import _manifests, _status, _timers
+from . import _gateways, _manifests, _status, _timers
 from ._api import Api, Resource
-from ._manifests import Account
+from ._manifests import NOBODY, Account
+from ._network import Fence
 from ._options import KubernetesOptions
 from ._watching import PodWatch
 
-_NOBODY = (65534, 65534)
 _SETTLING_SECONDS = 120  # For the checks after the pod has started.
 
 
 @dataclass(frozen=True)
 class Start:
-    """A pod that was asked for. `policy_timer` is set if its network is to be off."""
+    """A pod that was asked for. `fence` is set unless its network is to be left open."""
 
     name: str
     options: KubernetesOptions
-    policy_timer: Resource | None
+    fence: Fence | None
 
 
 def launch_pod(api: Api, options: KubernetesOptions, launch: Launch) -> Start:
@@ -42,12 +42,16 @@ def launch_pod(api: Api, options: KubernetesOptions, launch: Launch) -> Start:
     labels = {key: value for key, value in launch.labels.items() if key not in options.labels}
     account = _numbers(options.user) if options.user else None
     needs_lookup = bool(options.user and not account)
-    pod = _manifests.pod(name, labels, options, template, _NOBODY if needs_lookup else account)
-    seconds = options.start_timeout * (2 if needs_lookup else 1) + _SETTLING_SECONDS
-    record = _timers.Record(dict(launch.labels), network=bool(options.network))
+    pod = _manifests.pod(name, labels, options, template, NOBODY if needs_lookup else account)
+    is_open = options.network is True and not options.hidden_env
+    gateway = None if is_open else RemoteGateway(options, _gateways.FILES)
+    needs_gateway = bool(gateway and gateway.is_needed)
+    seconds = options.start_timeout * (1 + needs_lookup + needs_gateway) + _SETTLING_SECONDS
+    record = _timers.Record(dict(launch.labels), network=is_open)
+    gateway_pod = None
     try:
         owners = [_timers.create(api, pod, seconds, record)]
-        policy_timer = None if options.network else _timers.create_for_policy(api, pod, seconds)
+        policy_timer = None if is_open else _timers.create_for_policy(api, pod, seconds)
         if needs_lookup:
             pod["metadata"]["ownerReferences"] = owners
             pod = _manifests.pod(name, labels, options, template, _look_up(api, pod, options))
@@ -55,12 +59,16 @@ def launch_pod(api: Api, options: KubernetesOptions, launch: Launch) -> Start:
             if not api.get("persistentvolumeclaims", _manifests.claim_name(volume)):
                 api.create("persistentvolumeclaims", _manifests.claim(volume, options.volume_size))
         pod["metadata"]["ownerReferences"] = owners
+        if gateway and needs_gateway:
+            gateway_pod = _run(api, _gateways.pod(pod, options.gateway_image), options)
+            pod = _gateways.behind(pod, gateway, _gateways.address_of(gateway_pod))
         api.create("pods", pod)
     except BaseException:
         with contextlib.suppress(SandboxError):
             retrying(lambda: _timers.remove(api, name))
         raise
-    return Start(name, options, policy_timer)
+    fence = Fence(policy_timer, gateway, gateway_pod) if policy_timer and gateway else None
+    return Start(name, options, fence)
 
 
 def await_running(api: Api, watch: PodWatch, options: KubernetesOptions) -> Resource:
@@ -71,6 +79,12 @@ def await_running(api: Api, watch: PodWatch, options: KubernetesOptions) -> Reso
             "Its image needs /bin/sh and BusyBox or GNU tools."
         )
     return pod
+
+
+def _run(api: Api, manifest: Resource, options: KubernetesOptions) -> Resource:
+    api.create("pods", manifest)
+    with contextlib.closing(PodWatch(api, manifest["metadata"]["name"])) as watch:
+        return await_running(api, watch, options)
 
 
 def _await(

@@ -20,6 +20,7 @@ from ._options import DEFAULT_IMAGE, DNS_LABEL, KubernetesOptions
 CONTAINER = "sandbox"
 POD_LABEL = "sandplug-pod"
 DEFAULT_WORKDIR = "/workspace"
+NOBODY = (65534, 65534)
 # What package managers need as root. The `baseline` Pod Security level allows them.
 _ROOTS_CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID"]
 
@@ -52,16 +53,16 @@ def pod(
     template: Resource,
     account: Account | None,
 ) -> Resource:
-    spec = _merge(_merge(_defaults(account), _naming_main(template["spec"])), _asked(options))
+    spec = merge(merge(_defaults(account), _naming_main(template["spec"])), _asked(options))
     if account:
-        spec = _merge(spec, _running_as(account))
+        spec = merge(spec, _running_as(account))
     if account and account[0]:
         spec = _with_own_workdir(spec, options.workdir or DEFAULT_WORKDIR)
     ours = {
         "labels": {**labels, POD_LABEL: name},
         "annotations": {"kubectl.kubernetes.io/default-container": CONTAINER},
     }
-    metadata = _merge({part: template["metadata"].get(part) for part in ours}, ours)
+    metadata = merge({part: template["metadata"].get(part) for part in ours}, ours)
     return {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, **metadata}, "spec": spec}
 
 
@@ -192,10 +193,10 @@ def _with_own_workdir(spec: Resource, workdir: str) -> Resource:
         "containers": [{"name": CONTAINER, "volumeMounts": [mount]}],
         "volumes": [{"name": volume, "emptyDir": {}}],
     }
-    return dict(_merge(spec, additions))
+    return dict(merge(spec, additions))
 
 
-def _merge(base: Any, over: Any, key: str = "") -> Any:
+def merge(base: Any, over: Any, key: str = "") -> Any:
     """Mappings and containers merge by name, a few lists join, and `None` changes nothing."""
     if over is None:
         return base
@@ -205,12 +206,12 @@ def _merge(base: Any, over: Any, key: str = "") -> Any:
     if isinstance(over, dict):
         merged = dict(base or {})
         for name, value in over.items():
-            merged[name] = _merge(merged.get(name), value, name)
+            merged[name] = merge(merged.get(name), value, name)
         return {name: value for name, value in merged.items() if value is not None}
     if isinstance(base, list) and isinstance(over, list):
         if key == "containers":
-            return list(_merge(_by_name(base), _by_name(over)).values())
-        if key in ("initContainers", "ports", "volumeMounts", "volumes"):
+            return list(merge(_by_name(base), _by_name(over)).values())
+        if key in ("env", "initContainers", "ports", "volumeMounts", "volumes"):
             return base + over
     return over
 

@@ -1,36 +1,75 @@
-"""Turns a pod's network off, and proves it: many clusters accept a NetworkPolicy and ignore it."""
+"""Fences a pod's network, and proves it: many clusters accept a NetworkPolicy and ignore it."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from sandplug import ConfigError, ProviderError
-from sandplug.provider import retrying
+from sandplug.provider import RemoteGateway, retrying
 
-from . import _scripts, _timers
+from . import _gateways, _scripts, _timers
 from ._api import Api, Resource
 from ._manifests import POD_LABEL
+from ._streams import ExecStream, output_of
 
 _ENFORCEMENT_SECONDS = 10  # How long a network plugin may take to apply a new policy.
 
 
-def turn_off(
-    api: Api, pod: Resource, timer: Resource, output_of: Callable[[Sequence[str]], bytes]
-) -> None:
-    """Nothing of the user's has run in the pod yet. `timer` is a second owner for the policy.
+@dataclass(frozen=True)
+class Fence:
+    """`timer` is a second owner for the policy that denies all traffic."""
 
-    Silence proves nothing by itself, so an address must answer first, and then no longer.
-    """
+    timer: Resource
+    gateway: RemoteGateway
+    gateway_pod: Resource | None
 
-    def answering(targets: Sequence[str]) -> list[str]:
-        said = retrying(lambda: output_of(_scripts.exec_argv("probe", *targets))).decode().split()
-        if said == ["no-tool"]:
-            raise _refused("the image has neither bash nor nc to check it with", "add one of them")
-        if said[-1:] != ["done"]:
-            raise ProviderError("The check of the pod's network was cut short.", retryable=True)
-        return said[:-1]
 
+def put_up(api: Api, pod: Resource, fence: Fence) -> None:
+    """Shut off all traffic, and then let out what is listed. Nothing of the user's has run yet."""
+    _turn_off(api, pod, fence.timer)
+    name, gateway = pod["metadata"]["name"], fence.gateway
+    ways_out = _to_ranges(gateway.ranges)
+    if fence.gateway_pod:
+        ways_out.append({"to": [{"podSelector": _selecting(fence.gateway_pod)}]})
+    if ways_out:
+        api.create("networkpolicies", _policy(f"{name}-out", pod, egress=ways_out))
+    if fence.gateway_pod:
+        _open_gateway(api, pod, gateway, fence.gateway_pod)
+
+
+def _open_gateway(api: Api, pod: Resource, gateway: RemoteGateway, host: Resource) -> None:
+    name, host_name = pod["metadata"]["name"], host["metadata"]["name"]
+    way_in = {"from": [{"podSelector": _selecting(pod)}]}
+    api.create("networkpolicies", _policy(host_name, host, ingress=[way_in]))
+    address = _gateways.address_of(host)
+    stream = retrying(lambda: ExecStream(api, host_name, gateway.argv))
+    try:
+        gateway.start(stream, address=address, sandbox=_gateways.address_of(pod))
+    except ProviderError as error:
+        raise ProviderError(f"{error} (gateway_image needs python3, 3.11 or later)") from error
+    for file, content in gateway.files.items():
+        _write(api, name, f"{_gateways.FILES}/{file}", content)
+    deadline = time.monotonic() + _ENFORCEMENT_SECONDS
+    while not _answering(api, name, [f"{address},53"]):
+        if time.monotonic() > deadline:
+            raise _refused(
+                "the pod cannot reach its gateway, although a NetworkPolicy allows it",
+                "check the cluster's other policies",
+            )
+        time.sleep(0.2)
+
+
+def _write(api: Api, pod: str, path: str, content: bytes) -> None:
+    argv = _scripts.exec_argv("write", path, len(content))
+    if retrying(lambda: output_of(api, pod, argv, content)) != b"done":
+        raise ProviderError(f"Cannot write {path} in the pod.")
+
+
+def _turn_off(api: Api, pod: Resource, timer: Resource) -> None:
+    """Silence proves nothing by itself, so an address must answer first, and then no longer."""
     name = pod["metadata"]["name"]
     for policy in retrying(lambda: list(api.list("networkpolicies"))):
         if _lets_out(policy["spec"], pod["metadata"]["labels"]):
@@ -39,17 +78,17 @@ def turn_off(
                 "which no other policy can undo",
                 "use a namespace without it",
             )
-    if not (targets := answering(())):
+    if not (targets := _answering(api, name, ())):
         raise _refused(
             "the pod reached neither the API's service nor a name server even without a policy, "
             "so nothing can show that policies work here",
             "use a namespace that has no policies of its own",
         )
-    api.create(
-        "networkpolicies", _deny_all(name, [_timers.owner_reference(pod, "v1", "Pod"), timer])
-    )
+    deny_all = _policy(name, pod, ingress=[], egress=[])
+    deny_all["metadata"]["ownerReferences"].append(timer)
+    api.create("networkpolicies", deny_all)
     deadline = time.monotonic() + _ENFORCEMENT_SECONDS
-    while answering(targets):
+    while _answering(api, name, targets):
         if time.monotonic() > deadline:
             raise _refused(
                 "this cluster accepts a NetworkPolicy but does not enforce it",
@@ -58,23 +97,47 @@ def turn_off(
         time.sleep(0.2)
 
 
+def _answering(api: Api, pod: str, targets: Sequence[str]) -> list[str]:
+    argv = _scripts.exec_argv("probe", *targets)
+    said = retrying(lambda: output_of(api, pod, argv)).decode().split()
+    if said == ["no-tool"]:
+        raise _refused("the image has neither bash nor nc to check it with", "add one of them")
+    if said[-1:] != ["done"]:
+        raise ProviderError("The check of the pod's network was cut short.", retryable=True)
+    return said[:-1]
+
+
 def _refused(cause: str, remedy: str) -> ConfigError:
     return ConfigError(
-        f"network=off, the default, cannot be guaranteed: {cause}. Either {remedy}, or pass "
-        "network=on to accept whatever the cluster lets a pod reach."
+        f"Neither network=off, the default, nor a list of hosts can be guaranteed: {cause}. Either "
+        f"{remedy}, or pass network=on, without hidden_env, to accept whatever a pod can reach."
     )
 
 
-def _deny_all(name: str, owners: list[Resource]) -> Resource:
+def _policy(name: str, pod: Resource, **rules: list[Resource]) -> Resource:
+    """For this pod, which owns it. `rules` are those for `ingress`, `egress` or both."""
+    owners = [_timers.owner_reference(pod, "v1", "Pod")]
+    types = [direction.title() for direction in rules]
     return {
         "apiVersion": "networking.k8s.io/v1",
         "kind": "NetworkPolicy",
         "metadata": {"name": name, "ownerReferences": owners},
-        "spec": {
-            "podSelector": {"matchLabels": {POD_LABEL: name}},
-            "policyTypes": ["Ingress", "Egress"],
-        },
+        "spec": {"podSelector": _selecting(pod), "policyTypes": types, **rules},
     }
+
+
+def _selecting(pod: Resource) -> Resource:
+    return {"matchLabels": {POD_LABEL: pod["metadata"]["name"]}}
+
+
+def _to_ranges(ranges: Sequence[tuple[str, tuple[int, ...] | None]]) -> list[Resource]:
+    blocks = defaultdict(list)
+    for network, ports in ranges:
+        blocks[ports or ()].append({"ipBlock": {"cidr": network}})
+    return [
+        {"to": to, "ports": [{"protocol": "TCP", "port": port} for port in ports]}
+        for ports, to in blocks.items()
+    ]
 
 
 def _lets_out(policy: Resource, labels: Mapping[str, str]) -> bool:

@@ -22,7 +22,10 @@ class KubernetesOptions(Options):
         None, description="`any`, an NVIDIA product or a resource's name, perhaps with `:COUNT`."
     )
     network: bool | tuple[str, ...] | None = Field(
-        False, description="`on` leaves the pod to the cluster's own policies."
+        False, description="A list of hosts, or `on` for whatever the cluster lets a pod reach."
+    )
+    gateway_image: str = Field(
+        DEFAULT_IMAGE, min_length=1, description="For listed hosts: any image with Python 3.11+."
     )
     context: str | None = Field(None, min_length=1, description="A context of your kubeconfig.")
     namespace: str | None = Field(None, description="By default the context's, or your own pod's.")

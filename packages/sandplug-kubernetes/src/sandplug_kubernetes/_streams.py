@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import time
 from collections.abc import Callable, Sequence
@@ -16,6 +17,7 @@ from ._websocket import WebSocket
 _STDIN, _STDOUT, _STATUS, _RESIZE = b"\0", b"\1", b"\3", b"\4"
 _FORWARDED = b"\0"
 _MESSAGE_BYTES = 2**15
+_SCRIPT_SECONDS = 60
 
 
 class ExecStream(Stream):
@@ -26,8 +28,8 @@ class ExecStream(Stream):
         api: Api,
         pod: str,
         argv: Sequence[str],
-        pty: tuple[int, int] | None,
-        on_failure: Callable[[], None],
+        pty: tuple[int, int] | None = None,
+        on_failure: Callable[[], None] = lambda: None,
     ) -> None:
         query = {"container": CONTAINER, "command": list(argv), "stdin": True, "stdout": True}
         self._socket = api.connect(
@@ -100,6 +102,13 @@ class PortStream(Stream):
 
     def close(self) -> None:
         self._socket.close()
+
+
+def output_of(api: Api, pod: str, argv: Sequence[str], stdin: bytes = b"") -> bytes:
+    """For the short scripts of a pod's start."""
+    with contextlib.closing(ExecStream(api, pod, argv)) as stream:
+        stream.write(stdin)
+        return b"".join(iter(lambda: stream.read(_SCRIPT_SECONDS), b""))
 
 
 def _send(socket: WebSocket, channel: bytes, data: bytes) -> None:

@@ -26,7 +26,7 @@ _POLICY_LAG_SECONDS = 60
 
 @dataclass(frozen=True)
 class Record:
-    """`workdir` is set last, once the pod runs and its network has been checked."""
+    """`network`: the pod has no policy. `workdir` is set last, once the pod is ready."""
 
     labels: dict[str, str]
     network: bool

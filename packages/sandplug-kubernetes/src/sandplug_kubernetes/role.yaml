@@ -15,7 +15,7 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [create, get, list, patch, delete]
-  # Only for network=off.
+  # Not needed with network=on.
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [create, list]

@@ -9,7 +9,7 @@ A package registers its `Provider` with one hook, in a module that the entry-poi
 """
 
 from ._config.plugins import hookimpl
-from ._local.egress import Gateway
+from ._local.egress import Gateway, RemoteGateway
 from ._provider.abilities import (
     CodeRequest,
     Job,
@@ -69,6 +69,7 @@ __all__ = [
     "PerProcess",
     "Provider",
     "PumpedStream",
+    "RemoteGateway",
     "Reply",
     "Request",
     "Size",

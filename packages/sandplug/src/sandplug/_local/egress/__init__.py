@@ -1,7 +1,8 @@
-"""Allowed hosts and hidden variables, for a sandbox whose network namespace is on this machine."""
+"""Allowed hosts and hidden variables."""
 
 from .launching import Gateway
+from .shipping import RemoteGateway
 
-__all__ = ["Gateway", "denied_hosts", "stop"]
+__all__ = ["Gateway", "RemoteGateway", "denied_hosts", "stop"]
 
 denied_hosts, stop = Gateway.denied_hosts, Gateway.stop

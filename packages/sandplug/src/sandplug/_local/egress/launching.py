@@ -60,6 +60,7 @@ class Gateway:
         if not self.is_needed:
             return self
         plan = settings.plan_for(self._options) | {"keep": self._keep}
+        plan["proxies"] = settings.proxies()
         self._process = _start()
         try:
             self._tell(plan)

@@ -29,7 +29,7 @@ def network_of(options: Options) -> bool | tuple[str, ...]:
 
 
 def plan_for(options: Options) -> dict[str, Any]:
-    """What the gateway is told first. It holds the hidden values."""
+    """What the gateway is told first, but for the proxies. It holds the hidden values."""
     from .gateway.rules import Rules
 
     network = network_of(options)
@@ -45,25 +45,30 @@ def plan_for(options: Options) -> dict[str, Any]:
         (_stand_in(name), value.get_secret_value(), options.hidden_env[name])
         for name, value in options.hidden_values().items()
     ]
-    return {"network": network, "hidden": hidden, "proxies": _proxies()}
+    return {"network": network, "hidden": hidden}
 
 
-def variables(options: Options) -> dict[str, str]:
+def variables(options: Options, folder: str = "/etc") -> dict[str, str]:
+    """`folder` is where the sandbox has `trust_files`."""
     if not options.hidden_env:
         return {}
-    trust = dict.fromkeys(_BUNDLE_VARIABLES, f"/etc/{_BUNDLE}")
+    trust = dict.fromkeys(_BUNDLE_VARIABLES, f"{folder}/{_BUNDLE}")
     stand_ins = {name: _stand_in(name) for name in options.hidden_env}
-    return trust | {"APT_CONFIG": f"/etc/{_APT_SETTINGS}"} | stand_ins
+    return trust | {"APT_CONFIG": f"{folder}/{_APT_SETTINGS}"} | stand_ins
 
 
 def etc_files(authority: str | None) -> dict[str, bytes]:
     from .gateway.rules import GATEWAY_ADDRESS
 
     files = {"resolv.conf": f"nameserver {GATEWAY_ADDRESS}\n".encode()}
-    if authority:
-        files[_BUNDLE] = b"\n".join([authority.strip().encode(), *_roots(), b""])
-        files[_APT_SETTINGS] = f'Acquire::https::CAInfo "/etc/{_BUNDLE}";\n'.encode()
-    return files
+    return files | trust_files(authority) if authority else files
+
+
+def trust_files(authority: str, folder: str = "/etc") -> dict[str, bytes]:
+    return {
+        _BUNDLE: b"\n".join([authority.strip().encode(), *roots(), b""]),
+        _APT_SETTINGS: f'Acquire::https::CAInfo "{folder}/{_BUNDLE}";\n'.encode(),
+    }
 
 
 def trust_variables() -> dict[str, str]:
@@ -77,7 +82,7 @@ def _stand_in(name: str) -> str:
     return f"hidden-{name.lower()}-{hashlib.sha256(name.encode()).hexdigest()[:16]}"
 
 
-def _roots() -> list[bytes]:
+def roots() -> list[bytes]:
     """Those that the caller trusts. Only certificates are taken: such a file may hold a key too."""
     import ssl
 
@@ -85,19 +90,19 @@ def _roots() -> list[bytes]:
 
     system = ssl.get_default_verify_paths().openssl_cafile
     paths = [system if os.path.isfile(system) else certifi.where(), *trust_variables().values()]
-    roots = []
+    found = []
     for path in paths:
         try:
             with open(path, "rb") as file:
-                roots += _CERTIFICATE.findall(file.read())
+                found += _CERTIFICATE.findall(file.read())
         except OSError as error:
             raise ConfigError(
                 f"Cannot read the certificates in {path}: {error.strerror}. Check SSL_CERT_FILE."
             ) from error
-    return list(dict.fromkeys(roots))
+    return list(dict.fromkeys(found))
 
 
-def _proxies() -> dict[str, str]:
+def proxies() -> dict[str, str]:
     """The caller's proxies for `http`, `https` and `all`, and under `no` the exceptions."""
     found = {}
     for kind in ("http", "https", "all", "no"):

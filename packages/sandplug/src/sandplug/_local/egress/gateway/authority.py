@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import datetime
-import functools
 import os
-import ssl
-from collections.abc import Iterator
 
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
@@ -40,10 +36,9 @@ class Authority:
             .add_extension(_SIGNS_CERTIFICATES, critical=True)
         )
         self.certificate = self._sign(builder).decode()
-        # A wildcard has any number of names.
-        self.context_for = functools.lru_cache(256)(self._make_context)
 
-    def _make_context(self, host: str) -> ssl.SSLContext:
+    def issue(self, host: str) -> str:
+        """A server's certificate and its key, as PEM. `host` may start with `*.`."""
         key, address = ec.generate_private_key(ec.SECP256R1()), as_address(host)
         subject = x509.IPAddress(address) if address else x509.DNSName(host)
         builder = (
@@ -52,14 +47,8 @@ class Authority:
             .add_extension(x509.BasicConstraints(ca=False, path_length=None), critical=True)
             .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
         )
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.set_alpn_protocols(["http/1.1"])
-        # A ticket that arrives while one thread reads and another writes can stall a client.
-        context.num_tickets = 0
         private = key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
-        with _as_path(self._sign(builder)) as certificate_path, _as_path(private) as key_path:
-            context.load_cert_chain(certificate_path, key_path)
-        return context
+        return (self._sign(builder) + private).decode()
 
     def _begin(self, name: x509.Name, key: ec.EllipticCurvePrivateKey) -> x509.CertificateBuilder:
         now = datetime.datetime.now(datetime.UTC)
@@ -83,15 +72,3 @@ class Authority:
 
 def _name(text: str) -> x509.Name:
     return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, text)])
-
-
-@contextlib.contextmanager
-def _as_path(content: bytes) -> Iterator[str]:
-    """`ssl` reads certificates only by path. A pipe gives it one that is on no disk."""
-    reader, writer = os.pipe()
-    with open(writer, "wb") as file:
-        file.write(content)
-    try:
-        yield f"/proc/self/fd/{reader}"
-    finally:
-        os.close(reader)

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any
 
 import anyio
 from anyio.abc import ByteStream
@@ -16,26 +15,39 @@ from .dialing import Dialer, Protocol, Upstream
 from .exchanges import Exchanges
 from .hiding import Hiding, Secret
 from .refusals import DeniedHosts, Refused
-from .rules import WEB_PORTS, Rules, as_address, as_name, split_port
-from .streams import BROKEN, Socket
-
-if TYPE_CHECKING:
-    from .authority import Authority
+from .rules import WEB_PORTS, Entry, Rules, as_address, as_name, split_port
+from .streams import BROKEN, Socket, server_context
 
 _CLIENT_FIRST_SECONDS = 0.05  # Then the server may be one that speaks first, as in SMTP or MySQL.
 _EXPLAIN_SECONDS = 2
 _GREETING_SECONDS = 120
 
 
-@dataclass(frozen=True)
 class Policy:
-    """What all connections share."""
+    """What all connections share.
 
-    rules: Rules
-    secrets: Sequence[Secret]
-    authority: Authority | None
-    dialer: Dialer
-    denied: DeniedHosts
+    Args:
+        plan: The `network` option, the `hidden` variables and the `proxies`.
+        issue: Gives the certificate and key with which to stand in for a hidden variable's host.
+    """
+
+    def __init__(self, plan: Mapping[str, Any], issue: Callable[[str], str]) -> None:
+        self.rules = Rules(plan["network"])
+        self.denied = DeniedHosts()
+        self.dialer = Dialer(self.rules, self.denied, plan["proxies"])
+        self.secrets = [
+            Secret(stand_in.encode(), value.encode(), Rules(hosts))
+            for stand_in, value, hosts in plan["hidden"]
+        ]
+        # A wildcard has any number of names.
+        self.context_for = functools.lru_cache(256)(lambda host: server_context(issue(host)))
+
+    @property
+    def served(self) -> list[Entry]:
+        """The entries whose ports are listened on from the start."""
+        if self.rules.is_open:
+            return [entry for each in self.secrets for entry in each.hosts.entries]
+        return self.rules.entries
 
 
 class Connection:
@@ -110,10 +122,9 @@ class Connection:
         if not sent:
             await self._tunnel("https")
             return
-        assert self._policy.authority
         await self._drop_early()
         with anyio.fail_after(_GREETING_SECONDS):
-            context = self._policy.authority.context_for(self._host)
+            context = self._policy.context_for(self._host)
             client = await streams.start_tls(self._client, context, None)
         dial = functools.partial(self._policy.dialer.dial_verified, self._host, self._port)
         await self._serve_http(client, dial, sent)

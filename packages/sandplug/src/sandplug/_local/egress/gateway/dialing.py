@@ -18,7 +18,7 @@ import h11
 from anyio.abc import ByteStream
 
 from .refusals import DeniedHosts, Refused
-from .rules import Address, Rules, as_address, split_port
+from .rules import Address, Rules, as_address, is_loopback, split_port
 from .streams import BROKEN, Socket, start_tls
 
 Protocol = Literal["http", "https", "all"]
@@ -46,13 +46,16 @@ class Dialer:
         self._trust = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         self._trust.set_alpn_protocols(["http/1.1"])
 
-    def load_trust(self) -> None:
-        """Until this is called, no certificate is trusted. Most gateways need none."""
-        self._trust.load_default_certs()
+    def load_trust(self, roots: str | None = None) -> None:
+        """Trust these, or else this machine's. Until then none is, and most gateways need none."""
+        if roots:
+            self._trust.load_verify_locations(cadata=roots)
+        else:
+            self._trust.load_default_certs()
 
     def proxy_for(self, host: str, port: int, protocol: Protocol) -> SplitResult | None:
         url = self._proxies.get(protocol) or self._proxies.get("all")
-        if not url or _is_loopback(host):
+        if not url or is_loopback(host):
             return None
         exceptions = self._proxies.get("no", "").replace(",", " ").lower().split()
         return None if any(_excepts(each, host, port) for each in exceptions) else urlsplit(url)
@@ -109,7 +112,7 @@ async def _resolve(host: str) -> list[Address]:
     try:
         found = await anyio.getaddrinfo(host, None, type=socket.SOCK_STREAM)
     except OSError:  # Not every resolver knows that all of .localhost is this machine.
-        return [ip_address("127.0.0.1")] if _is_loopback(host) else []
+        return [ip_address("127.0.0.1")] if is_loopback(host) else []
     addresses = dict.fromkeys(ip_address(each[4][0]) for each in found)
     # IPv6 is more often broken, and a dead address costs its whole timeout.
     return sorted(addresses, key=lambda each: each.version)
@@ -165,11 +168,6 @@ def _excepts(exception: str, host: str, port: int) -> bool:
         with contextlib.suppress(ValueError):
             return address in ip_network(pattern, strict=False)
     return pattern == "*" or f".{host}".endswith("." + pattern.lstrip("*").strip("."))
-
-
-def _is_loopback(host: str) -> bool:
-    address = as_address(host)
-    return address.is_loopback if address else f".{host}".endswith(".localhost")
 
 
 def _is_own(address: Address) -> bool:

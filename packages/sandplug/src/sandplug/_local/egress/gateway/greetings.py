@@ -1,4 +1,4 @@
-"""Tells from a client's first bytes what it speaks, and for TLS which host it asks for."""
+"""Tells from a client's first bytes what it speaks, and which host it asks for."""
 
 from __future__ import annotations
 
@@ -7,10 +7,11 @@ import re
 import ssl
 
 import anyio
+import h11
 
 from .dialing import Protocol
 from .refusals import Refused
-from .rules import WEB_PORTS
+from .rules import WEB_PORTS, split_port
 from .streams import Socket
 
 _TLS_HANDSHAKE = b"\x16\x03"
@@ -51,3 +52,15 @@ async def server_name(client: Socket) -> str | None:
         raise Refused("the TLS hello is malformed, too long or older than TLS 1.2")
     client.unread = bytes(hello) + client.unread
     return names[0]
+
+
+async def request_host(client: Socket) -> str | None:
+    """The name in the first request's `Host`, if it has one. The request is left unread."""
+    http, head = h11.Connection(h11.SERVER, _MAX_HELLO_BYTES), bytearray()
+    with anyio.fail_after(_HELLO_SECONDS):
+        while not isinstance(request := http.next_event(), h11.Request):
+            head += (data := await client.receive())
+            http.receive_data(data)
+    client.unread = bytes(head) + client.unread
+    host = dict(request.headers).get(b"host")
+    return split_port(host.decode("latin-1"))[0] if host else None

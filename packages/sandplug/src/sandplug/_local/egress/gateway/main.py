@@ -1,4 +1,4 @@
-"""The gateway. It reads two lines of JSON, the plan and then the sandbox, and answers each.
+"""The gateway on the sandbox's own machine. It reads two lines of JSON, the plan and the sandbox.
 
 On its control socket it takes one byte: `d` for the denied hosts as JSON, or `s` to stop.
 """
@@ -8,8 +8,6 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import resource
-import signal
 import socket
 import sys
 from collections.abc import Callable
@@ -17,19 +15,15 @@ from typing import Any
 
 import anyio
 from anyio.abc import TaskGroup
-from anyio.lowlevel import checkpoint
 
-from . import linking
-from .connections import Connection, Policy
-from .dialing import Dialer
-from .hiding import Secret
+from . import linking, serving
+from .connections import Policy
 from .names import Names
-from .refusals import DeniedHosts, Opening
-from .rules import GATEWAY_ADDRESS, SANDBOX_ADDRESS, Rules
+from .refusals import Opening
+from .rules import GATEWAY_ADDRESS, SANDBOX_ADDRESS
+from .serving import say, whenever_readable
 from .streams import Socket
 
-_MOST_CONNECTIONS = 1024
-_MOST_DESCRIPTORS = 8192
 _PACKETS_AT_ONCE = 1024
 
 
@@ -67,16 +61,16 @@ class Gateway:
         self._sockets = sockets
         self._tasks = tasks
         self._names = Names(policy.rules)
-        self._places = anyio.Semaphore(_MOST_CONNECTIONS)
+        self._acceptor = serving.Acceptor(policy, tasks, self._host_of)
         addresses = [each.getsockname() for each in sockets.listeners]
         self._ports = {port for address, port in addresses if address == "0.0.0.0"}
 
     def start(self, control: socket.socket) -> None:
-        self._tasks.start_soon(_whenever_readable, self._sockets.dns, self._answer_query)
-        self._tasks.start_soon(_whenever_readable, self._sockets.openings, self._judge_openings)
-        self._tasks.start_soon(_whenever_readable, control, lambda: self._accept_control(control))
+        self._tasks.start_soon(whenever_readable, self._sockets.dns, self._answer_query)
+        self._tasks.start_soon(whenever_readable, self._sockets.openings, self._judge_openings)
+        self._tasks.start_soon(whenever_readable, control, lambda: self._accept_control(control))
         for listener in self._sockets.listeners:
-            self._tasks.start_soon(self._accept, listener)
+            self._acceptor.add(listener)
 
     def _answer_query(self) -> None:
         query, sender = self._sockets.dns.recvfrom(512)
@@ -101,30 +95,11 @@ class Gateway:
         if opening.port not in self._ports and self._sockets.spares:
             listener = linking.listen(self._sockets.spares.pop(), "0.0.0.0", opening.port)
             self._ports.add(opening.port)
-            self._tasks.start_soon(self._accept, listener)
+            self._acceptor.add(listener)
         return opening.port in self._ports
 
-    async def _accept(self, listener: socket.socket) -> None:
-        while True:
-            await anyio.wait_readable(listener)
-            await self._places.acquire()  # The rest wait in the kernel's queue.
-            try:
-                self._tasks.start_soon(self._serve, Socket(listener.accept()[0]))
-            except OSError:
-                self._places.release()
-                await anyio.sleep(0.01)  # No descriptor may be left.
-
-    async def _serve(self, client: Socket) -> None:
-        try:
-            address, port = client.raw.getsockname()
-            if not (host := self._names.host_at(address)):
-                raise ConnectionRefusedError
-            await Connection(self._policy, client, host, port).serve()
-        except Exception:  # Whatever the sandbox or a server sends ends only this connection.
-            client.reset()
-        finally:
-            client.raw.close()
-            self._places.release()
+    async def _host_of(self, client: Socket) -> str | None:
+        return self._names.host_at(client.raw.getsockname()[0])
 
     def _accept_control(self, control: socket.socket) -> None:
         self._tasks.start_soon(self._answer_control, control.accept()[0])
@@ -140,45 +115,25 @@ class Gateway:
             await anyio.to_thread.run_sync(asker.sendall, answer)
 
 
-async def _whenever_readable(source: socket.socket, handle: Callable[[], None]) -> None:
-    while True:
-        await anyio.wait_readable(source)
-        with contextlib.suppress(OSError):
-            handle()
-        await checkpoint()
-
-
 async def _serve(policy: Policy, sockets: linking.Sockets, control: Control, sandbox: int) -> None:
     async with anyio.create_task_group() as tasks:
         Gateway(policy, sockets, tasks, control.end).start(control.listener)
-        _say({})
-        with open(os.devnull, "r+") as null:
-            for descriptor in (0, 1, 2):
-                os.dup2(null.fileno(), descriptor)
+        serving.report_ready()
         await anyio.wait_readable(sandbox)
         control.end()
 
 
 def _make_policy(plan: dict[str, Any]) -> Policy:
-    rules, denied, authority = Rules(plan["network"]), DeniedHosts(), None
-    dialer = Dialer(rules, denied, plan["proxies"])
-    secrets = [
-        Secret(stand_in.encode(), value.encode(), Rules(hosts))
-        for stand_in, value, hosts in plan["hidden"]
-    ]
-    if secrets:
+    if plan["hidden"]:
         from .authority import Authority
 
         authority = Authority()
-        _say({"authority": authority.certificate})
-    if secrets or any(url.lower().startswith("https:") for url in plan["proxies"].values()):
+        say({"authority": authority.certificate})
+    policy = Policy(plan, lambda host: authority.issue(host))
+    if policy.secrets or any(url.lower().startswith("https:") for url in plan["proxies"].values()):
         # Read before any command runs: the file may lie in a folder that the sandbox can write to.
-        dialer.load_trust()
-    return Policy(rules, secrets, authority, dialer, denied)
-
-
-def _say(message: dict[str, str]) -> None:
-    print(json.dumps(message), flush=True)
+        policy.dialer.load_trust()
+    return policy
 
 
 def _hear() -> dict[str, Any]:
@@ -187,28 +142,17 @@ def _hear() -> dict[str, Any]:
 
 
 def main() -> None:
-    linking.hide_memory()
-    # These are inherited from the caller.
-    signal.pthread_sigmask(signal.SIG_SETMASK, ())
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    limit = _MOST_DESCRIPTORS if most < 0 else min(most, _MOST_DESCRIPTORS)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (limit, most))
+    serving.prepare_process()
     plan = _hear()
     if plan["keep"]:
-        if os.fork():  # It must not be left as the child of a creator that it outlives.
-            os._exit(0)
-        os.setsid()
+        serving.leave_parent()
     policy = _make_policy(plan)
     sandbox = _hear()
-    entries = policy.rules.entries
-    if policy.rules.is_open:
-        entries = [entry for each in policy.secrets for entry in each.hosts.entries]
     try:
         ended = linking.open_process(sandbox["init"])
-        sockets = linking.link(sandbox["init"], policy.rules, entries)
+        sockets = linking.link(sandbox["init"], policy.rules, policy.served)
         control = Control(sandbox["folder"], sandbox["socket"])
     except (OSError, linking.Unsupported) as error:
-        _say({"unsupported": str(error)})
+        say({"unsupported": str(error)})
     else:
         anyio.run(_serve, policy, sockets, control, ended)

@@ -92,10 +92,16 @@ class Rules:
     def reachable_ranges(self) -> list[IPv4Network]:
         """The addresses at which the gateway answers the sandbox."""
         listed = [IPv4Network("0.0.0.0/0")] if self.is_open else self.ranges
-        ranges = [each for each in listed if isinstance(each, IPv4Network)]
-        for gap in (OWN_RANGE, *(each for each in _NEVER if isinstance(each, IPv4Network))):
-            ranges = [part for each in ranges for part in _without(each, gap)]
+        ranges = [part for each in listed for part in parts_in_reach(each, OWN_RANGE)]
         return list(dict.fromkeys([ALLOWED_NAMES, *ranges]))
+
+
+def parts_in_reach(network: Network, *gaps: IPv4Network) -> list[IPv4Network]:
+    """What a sandbox may dial of a range: nothing link-local, nothing in `gaps`, and no IPv6."""
+    parts = [network] if isinstance(network, IPv4Network) else []
+    for gap in (*gaps, *(each for each in _NEVER if isinstance(each, IPv4Network))):
+        parts = [part for each in parts for part in _without(each, gap)]
+    return parts
 
 
 def parse_entry(text: str) -> Entry:
@@ -151,6 +157,11 @@ def as_address(host: str) -> Address | None:
 
 def entry_for(host: str, port: int) -> str:
     return host if port in WEB_PORTS else f"{host}:{port}"
+
+
+def is_loopback(host: str) -> bool:
+    address = as_address(host)
+    return address.is_loopback if address else f".{host}".endswith(".localhost")
 
 
 def is_link_local(address: Address) -> bool:

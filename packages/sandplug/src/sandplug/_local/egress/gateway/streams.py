@@ -9,6 +9,7 @@ import os
 import socket
 import ssl
 import struct
+from collections.abc import Iterator
 
 import anyio
 from anyio.abc import ByteStream
@@ -76,6 +77,29 @@ class Socket(ByteStream):
         with contextlib.suppress(OSError):
             self.raw.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
         self.raw.close()
+
+
+def server_context(issued: str) -> ssl.SSLContext:
+    """For a certificate and its key, as PEM."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.set_alpn_protocols(["http/1.1"])
+    # A ticket that arrives while one thread reads and another writes can stall a client.
+    context.num_tickets = 0
+    with _as_path(issued) as certificate, _as_path(issued) as key:
+        context.load_cert_chain(certificate, key)
+    return context
+
+
+@contextlib.contextmanager
+def _as_path(content: str) -> Iterator[str]:
+    """`ssl` reads certificates only by path. A pipe gives it one that is on no disk."""
+    reader, writer = os.pipe()
+    with open(writer, "w") as file:
+        file.write(content)
+    try:
+        yield f"/proc/self/fd/{reader}"
+    finally:
+        os.close(reader)
 
 
 async def start_tls(stream: ByteStream, context: ssl.SSLContext, host: str | None) -> TLSStream:
