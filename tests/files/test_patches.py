@@ -96,6 +96,16 @@ def test_wrong_numbers_and_codex_form_give_the_same_file(backend, sandbox, git, 
         assert (backend.workdir / "f").read_text() == "".join(new), patch
 
 
+@pytest.mark.parametrize("last", ["-c\n", "-d\n", "+C\n", "+C"])
+def test_a_diff_that_ends_in_the_middle_of_a_change_is_refused(backend, sandbox, last):
+    whole = "--- a/f\n+++ b/f\n@@ -1,5 +1,6 @@\n a\n b\n-c\n-d\n+C\n+D\n+E\n e\n"
+    fill(backend.workdir, {"f": b"a\nb\nc\nd\ne\n"})
+    with pytest.raises(EditError, match="cut short"):
+        sandbox.apply_patch(whole[: whole.index(last) + len(last)])
+    sandbox.apply_patch(whole.removesuffix(" e\n"))  # Only context is missing.
+    assert contents(backend.workdir) == {"f": b"a\nb\nC\nD\nE\ne\n"}
+
+
 def test_what_diff_prints_applies(backend, sandbox, tmp_path):
     fill(tmp_path, {"old/f": b"a\nb\n", "new/f": b"a\nc", "new/added": b"x\n"})
     patch = subprocess.run([tool("diff"), "-ruN", "old", "new"], cwd=tmp_path, capture_output=True)

@@ -17,6 +17,7 @@ _GIT_FIELD = re.compile(
 _QUOTED = r'"(?:[^"\\]|\\.)*"'
 _COMMIT = re.compile(r"(?:From|commit) [0-9a-f]{7,64}\b")
 _BINARY = re.compile(r"GIT binary patch|Binary files .* differ")
+_USUAL_CONTEXT = 3
 _NO_FILE = "/dev/null"
 _EMPTY_BLOBS = ("e69de29", "473a0f4")  # git's ids of an empty file, in SHA-1 and SHA-256.
 _SIGNATURE = "-- "  # git format-patch ends with it.
@@ -157,6 +158,11 @@ def _read_hunk(lines: list[str], start: int, patch: FilePatch) -> int:
             unterminated.add(hunk.lines[-1][0])
     if not hunk.lines:
         raise malformed(lines, start + 1, "a line that starts with a space, - or +")
+    if numbers and not any(lines[end:]) and _is_cut_short(hunk, numbers):
+        raise EditError(
+            f"The patch seems to be cut short: its last hunk, at line {start + 1}, lacks lines "
+            f"that {numbers[0]} announces. If it is whole, correct the numbers or leave them out."
+        )
     if unterminated:
         hunk.at_end, hunk.final_newline = True, unterminated == {"-"}
     if numbers:
@@ -165,6 +171,16 @@ def _read_hunk(lines: list[str], start: int, patch: FilePatch) -> int:
     while end < len(lines) and not lines[end].strip():
         end += 1
     return end
+
+
+def _is_cut_short(hunk: Hunk, numbers: re.Match[str]) -> bool:
+    """It ends in the middle of a change, and the counts are right if only that change's rest and
+    the context after it are missing. Counts that are merely wrong seldom fit that."""
+    marks = [line[0] for line in hunk.lines]
+    old = int(numbers[2] or 1) - (len(marks) - marks.count("+"))
+    new = int(numbers[3] or 1) - (len(marks) - marks.count("-"))
+    lacks_a_change = new > old if marks[-1] == "+" else marks[-1] == "-" and new != old
+    return lacks_a_change and 0 <= min(old, new) <= _USUAL_CONTEXT
 
 
 def _end_by_counts(lines: list[str], index: int, old: int, new: int) -> int | None:
