@@ -6,10 +6,12 @@ import errno
 import os
 
 from .. import RunResult, Sandbox
+from .._ops.commands import running
+from .._ops.files import writing
+from .._wire.runtime import Runtime
 
 _SYSTEM = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "LC_ALL": "C"}
 _FILE_ERRORS = (errno.EACCES, errno.ENOENT, errno.EISDIR, errno.ENOTDIR)
-_WRITE = '[ -e "$0" ] || mkdir -p -- "$(dirname -- "$0")" && exec tee -- "$0" >/dev/null'
 
 
 async def read_as(sandbox: Sandbox, file: str, user: str, limit: int) -> bytes:
@@ -18,9 +20,10 @@ async def read_as(sandbox: Sandbox, file: str, user: str, limit: int) -> bytes:
 
 
 async def write_as(sandbox: Sandbox, file: str, content: str | bytes, user: str) -> None:
-    """In place, as that user may be allowed to change the file and not its folder."""
-    argv = ["/bin/sh", "-c", _WRITE, file]
-    _checked(await sandbox.arun(argv, env=_SYSTEM, user=user, stdin=content), file)
+    async def write(runtime: Runtime, path: str) -> None:
+        await writing.write(runtime.as_user(running.checked_user(user)), path, content)
+
+    await sandbox._ado(write, file)
 
 
 def _checked(result: RunResult, file: str) -> bytes:
