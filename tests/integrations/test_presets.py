@@ -180,6 +180,38 @@ def test_the_apis_built_in_patch_tool_is_answered(sb):
     assert sb.read("built-in").text == "b\n"
 
 
+@pytest.mark.parametrize("options", [{"names": "shell"}, {"preset": "codex"}])
+def test_the_apis_built_in_shell_tool_is_answered(sb, options):
+    def answer(*commands, **limits):
+        action = {"commands": list(commands), **limits}
+        call = responses.ResponseFunctionShellToolCall(
+            type="shell_call", id="1", call_id="1", status="completed", action=action
+        )
+        answered = SandboxTools(sb, **options).dispatch("openai", call)
+        validate(responses.response_input_param.ShellCallOutput, [answered])
+        return answered["output"]
+
+    first, long = answer("echo out; echo err >&2; exit 3", "seq 9999", max_output_length=500)
+    exited = {"type": "exit", "exit_code": 3}
+    assert first == {"stdout": "out\n", "stderr": "err\n", "outcome": exited}
+    assert len(long["stdout"]) <= 500 and "\n9999\n" in long["stdout"]
+    assert answer("sleep 600", timeout_ms=100)[0]["outcome"] == {"type": "timeout"}
+    assert "Bad arguments" in answer()[0]["stderr"]
+
+
+def test_the_built_in_shell_tool_is_declared_by_type_and_runs_only_where_commands_may(sb):
+    assert SandboxTools(sb, names="shell").declarations("openai") == [{"type": "shell"}]
+    assert "no tool" in SandboxTools(sb, names="read").call("shell", {"commands": ["ls"]}).text
+
+
+def test_the_argument_names_of_claude_code_are_understood(sb):
+    tools = SandboxTools(sb)
+    assert not tools.call("write", {"file_path": "known", "content": "One\ntwo\n"}).error
+    assert not tools.call("edit", {"file_path": "known", "old_string": "w", "new_string": ""}).error
+    found = tools.call("grep", {"pattern": "one", "path": "known", "-i": True, "-C": 1}).text
+    assert found.endswith("known-2-to")
+
+
 def test_the_grammar_takes_patches_and_nothing_else(sb):
     [declared] = SandboxTools(sb, names="apply_patch").declarations("openai")
     parser = lark.Lark(declared["format"]["definition"])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import json
 import threading
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,6 +14,7 @@ from ..._telemetry import observe
 from . import _instructions
 from ._bounds import NOTES, encodable, excerpt, joined
 from ._catalogue import Preset, select
+from ._responses import Shell, ShellResult
 from ._tool import Context, Memory, Tool, ToolResult
 
 MAX_CHARACTERS = 30_000
@@ -86,10 +88,13 @@ class Toolbox:
             )
         except (SandboxError, OSError) as error:
             return self.failure(error)
-        text, images = (answer, ()) if isinstance(answer, str) else (answer.text, answer.images)
+        result = ToolResult(answer) if isinstance(answer, str) else answer
+        text = result.text
         if call.runs_programs and (note := await _instructions.refusals(sandbox, memory, text)):
             text = joined(text, note)
-        return self.result(text, images=images)
+            if isinstance(result, ShellResult):
+                result = result.with_note(note)
+        return dataclasses.replace(result, text=excerpt(encodable(text), self._limit))
 
     def failure(self, error: Exception, advice: str = "") -> ToolResult:
         parts = ["Error:", _explain(error), *getattr(error, "__notes__", ()), advice]
@@ -102,6 +107,8 @@ class Toolbox:
 
     def _parse(self, name: object, arguments: object) -> Tool:
         tool = self.tools.get(name) if isinstance(name, str) else None
+        if name == Shell.tool_name and "exec_command" in self.tools:
+            tool = Shell  # The caller has declared the API's own tool beside the preset's.
         if tool is None:
             raise ConfigError(f"There is no tool {name!r}. The tools are: {', '.join(self.tools)}.")
         fields = tool.model_fields

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Literal
 
 from ... import ConfigError
-from . import _background, _claude, _codex, _commands, _files, _search
+from . import _background, _claude, _codex, _commands, _files, _responses, _search
 from ._tool import Tool
 
 Preset = Literal["claude", "codex"]
@@ -37,7 +37,14 @@ def select(
         raise ConfigError(f"There is no preset {preset!r}. Choose one of: {', '.join(PRESETS)}.")
     usual = _DEFAULT if preset is None else PRESETS[preset]
     known: dict[str, type[Tool]] = {}
-    for tool in [*usual, *_DEFAULT, *_JOBS, *PRESETS["claude"], *PRESETS["codex"]]:
+    for tool in [
+        *usual,
+        *_DEFAULT,
+        *_JOBS,
+        *PRESETS["claude"],
+        *PRESETS["codex"],
+        _responses.Shell,
+    ]:
         known.setdefault(tool.tool_name, tool)
     if lasting and known["bash"] is _commands.Bash:
         known["bash"] = _commands.LastingBash

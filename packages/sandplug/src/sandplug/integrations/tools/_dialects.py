@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from ... import ConfigError, Output
+from ._responses import Outcome, Shell, ShellResult
 from ._tool import Tool, ToolResult
 
 Api = Literal["anthropic", "gemini", "openai", "openai-chat"]
@@ -64,6 +65,8 @@ def _read_openai(call: object) -> tuple[Any, Any]:
     kind = field(call, "type")
     if kind == "apply_patch_call":
         return "apply_patch", {"input": _as_patch(field(call, "operation"))}
+    if kind == "shell_call":
+        return "shell", {name: field(call, f"action.{name}") for name in Shell.model_fields}
     return field(call, "name"), field(call, "input" if kind == "custom_tool_call" else "arguments")
 
 
@@ -112,6 +115,15 @@ def _answer_openai(call: object, result: ToolResult) -> Json:
             "status": status,
             "output": result.text,
         }
+    if kind == "shell_call":
+        failure = [Outcome("", result.text, 1)]
+        outcomes = result.outcomes if isinstance(result, ShellResult) else failure
+        return {
+            "type": "shell_call_output",
+            **answer,
+            "max_output_length": field(call, "action.max_output_length"),
+            "output": [each.as_json() for each in outcomes],
+        }
     images = [
         {"type": "input_image", "image_url": _data_url(image), "detail": "auto"}
         for image in result.images
@@ -152,6 +164,8 @@ def _declare_openai(tools: list[type[Tool]]) -> list[Json]:
 
 
 def _openai_tool(tool: type[Tool]) -> Json:
+    if tool.openai_type:
+        return {"type": tool.openai_type}
     if not tool.grammar:  # Strict mode would make every argument required.
         return {"type": "function", **declaration(tool, "parameters"), "strict": False}
     return {

@@ -6,7 +6,7 @@ import codecs
 import contextlib
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import AliasChoices, Field
 
 from ... import BinaryFileError, ConfigError, EditError, Sandbox
 from . import _images, _nearest
@@ -64,8 +64,14 @@ class Edit(Tool):
 
     tool_name = "edit"
     path: File
-    old: str = Field(description="The text as it is now, with its indentation.")
-    new: str = Field(description="The text to put in its place.")
+    old: str = Field(
+        description="The text as it is now, with its indentation.",
+        validation_alias=AliasChoices("old", "old_string"),
+    )
+    new: str = Field(
+        description="The text to put in its place.",
+        validation_alias=AliasChoices("new", "new_string"),
+    )
     replace_all: bool = Field(False, description="Replace every occurrence.")
     encoding: Encoding = None
 

@@ -6,7 +6,7 @@ import collections
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import AliasChoices, Field
 
 from ... import FileInfo, GrepMatch, Listing, Sandbox
 from ._bounds import excerpt, joined, listed
@@ -66,9 +66,24 @@ class Grep(Tool):
     path: Name = Field(".", description=f"A file or folder. {PATH_HELP}")
     glob: Name | None = Field(None, description="Only files that match, such as *.py.")
     regex: bool = Field(False, description="The pattern is a regular expression.")
-    ignore_case: bool = Field(False, description="Match upper and lower case alike.")
-    max_count: int = Field(200, ge=1, description="The most lines to give.")
-    context: int = Field(0, ge=0, le=50, description="Lines to show either side of a match.")
+    ignore_case: bool = Field(
+        False,
+        description="Match upper and lower case alike.",
+        validation_alias=AliasChoices("ignore_case", "-i"),
+    )
+    max_count: int = Field(
+        200,
+        ge=1,
+        description="The most lines to give.",
+        validation_alias=AliasChoices("max_count", "head_limit"),
+    )
+    context: int = Field(
+        0,
+        ge=0,
+        le=50,
+        description="Lines to show either side of a match.",
+        validation_alias=AliasChoices("context", "-C"),
+    )
     output: Literal["lines", "files"] = Field(
         "lines", description="With files, only each path and its number of matches."
     )

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, AliasChoices, BaseModel, BeforeValidator, ConfigDict, Field
 
 from ... import Output, Sandbox, Shell
 from .._blocking import like
@@ -62,6 +62,8 @@ class Tool(BaseModel):
     """Arguments that models were trained to send, and that mean nothing here."""
     anthropic_type: ClassVar[str | None] = None
     """Anthropic's API declares the tool by this, without a schema."""
+    openai_type: ClassVar[str | None] = None
+    """The Responses API declares it by this alone."""
     grammar: ClassVar[str | None] = None
     """The tool also takes raw text as its `input`, which follows this Lark grammar."""
 
@@ -94,7 +96,10 @@ def _as_stored(name: str) -> str:
 
 PATH_HELP = "Absolute, or from the working directory."
 Name = Annotated[str, BeforeValidator(_as_shown), AfterValidator(_as_stored)]
-File = Annotated[Name, Field(description=f"The file. {PATH_HELP}")]
+File = Annotated[
+    Name,
+    Field(description=f"The file. {PATH_HELP}", validation_alias=AliasChoices("path", "file_path")),
+]
 Folder = Annotated[Name, Field(description=f"The folder. {PATH_HELP}")]
 Seconds = Annotated[
     float | None, Field(ge=0.001, le=3600, description="Seconds until it is stopped.")
