@@ -35,7 +35,7 @@ class IgnoresTheUser(Native):
 class ForgetsTemporaryFiles(Native):
     def run_job(self, job):
         code = super().run_job(job)
-        super().run_job(dataclasses.replace(job, command="rm -f /tmp/.sandplug-shell.*"))
+        super().run_job(dataclasses.replace(job, command="rm -rf /tmp/.sandplug-shell.*"))
         return code
 
 

@@ -48,7 +48,7 @@ def within(
 
 def forgetting(runtime: Runtime, name: str) -> str:
     """A command line that removes the shell's state."""
-    return _definitions(runtime, name) + 'command -p rm -f "$sandplug_file"'
+    return _definitions(runtime, name) + 'command -p rm -rf "$sandplug_store"'
 
 
 def _definitions(runtime: Runtime, name: str) -> str:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import string
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from ... import ConfigError, Sandbox, SandboxBackendProtocol, Shell, UnsupportedError
@@ -72,6 +75,14 @@ class ShellRules(Rules, area="shells"):
         after = shell.execute('PATH=$GOOD; echo "$KEPT"')
         assert "is gone" in after.output and after.output.endswith("\n2\n")
         assert shell.execute("ls -A; pwd").output == f"{sb.workdir}\n"
+
+    def test_a_shell_keeps_any_variable_through_many_calls_at_once(self, sb: Sandbox) -> None:
+        shell, names = _shell(sb), [f"{first}_" for first in f"{string.ascii_letters}_"]
+        shell.execute(" ".join(f"{name}=1" for name in names))
+        show = "echo " + "".join(f"${{{name}}}" for name in names)
+        with ThreadPoolExecutor(4) as threads:
+            seen = {each.output for each in threads.map(shell.execute, [show] * 24)}
+        assert seen | {shell.execute(show).output} == {"1" * len(names) + "\n"}
 
     def test_strict_options_keep_the_exit_code_and_the_state(self, sb: Sandbox) -> None:
         shell = _shell(sb)
