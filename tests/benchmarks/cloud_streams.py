@@ -10,8 +10,7 @@ import sys
 import time
 
 from sandplug import create_sandbox
-from sandplug._wire.residents import ResidentPool
-from sandplug._wire.scripts import as_user
+from sandplug._wire.residents import resident_pool
 from tests.benchmarks.measuring import markdown
 from tests.benchmarks.round_trips import OPERATIONS, Relay
 from tests.support.services import emulator_of
@@ -41,7 +40,7 @@ def of_provider(name, rounds):
         with emulator.activated(), create_sandbox() as sb:
             sb.write("app.py", "x = 1\n")
             relay.delay, state = LATENCY, sb._state
-            pool = ResidentPool(state.abilities.streams, lambda argv: as_user(None, argv))
+            pool = resident_pool(state.abilities.streams, None)
             works = [lambda do=OPERATIONS[each]: do(sb) for each in MEASURED]
             return [f"{ratio(state, pool, work, rounds):.2f}" for work in works]
 

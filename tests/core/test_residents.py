@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from sandplug._wire import residents, scripts
+from sandplug._wire import pools, scripts
 from sandplug.testing._kit.streams import CUTS, CuttingStreams, resident_pid, with_own_residents
 
 SOAK = pytest.param(10_000, marks=[pytest.mark.slow, pytest.mark.timeout(3600)])
@@ -18,7 +18,7 @@ SOAK = pytest.param(10_000, marks=[pytest.mark.slow, pytest.mark.timeout(3600)])
 
 @pytest.mark.parametrize("faults", [60, SOAK])
 def test_no_change_takes_effect_twice_while_streams_are_cut(local, faults, monkeypatch):
-    monkeypatch.setattr(residents, "_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(pools, "_PAUSE_SECONDS", 0)
     chance = random.Random(7)
     streams = CuttingStreams(local._state.abilities.streams, lambda: chance.choice([None, *CUTS]))
     local.write("edited", "END\n")

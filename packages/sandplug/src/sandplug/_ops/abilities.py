@@ -55,8 +55,7 @@ async def pause(runtime: Runtime) -> None:
     def pause_sandbox() -> None:
         if lease:
             lease.suspend()
-        if runtime.state.residents:
-            runtime.state.residents.drop_idle()
+        runtime.state.drop_idle_streams()
         try:
             retrying(controls.pause)
         except Exception:

@@ -19,9 +19,11 @@ from .client import ScriptClient
 from .envelope import Call
 from .frames import Answer, malformed, number
 from .launching import Command, Watch, job_script
+from .taps import MOST_TYPED_BYTES, Taps
 
 _KEPT_HEAD = 2**20
 _LONGEST_WAIT = 50.0  # Proxies tend to drop a connection that is silent for a minute.
+_LONGEST_TAP_WAIT = 2.0  # A cancelled wait goes on in its thread.
 _STATE = re.compile(r"\bexit\.(\d{1,3})\b")
 
 
@@ -68,13 +70,28 @@ class ProcessHandle:
         return self._read(answer)
 
     async def poll(self, wait: float, deadline: float | None = None) -> Status:
+        state, sink = self._client.state, self._watch.sinks.get("out")
+        if sink and state.taps and self._name in state.taps:
+            state.check_open()
+            began = time.monotonic()
+            seconds = max(min(wait, _LONGEST_TAP_WAIT), 0)
+            read = functools.partial(state.taps.read, self._name, sink.size, seconds)
+            if (data := await self._client.driver.call(read)) is not None:
+                if data:
+                    sink.feed(data)
+                return Status()
+            wait -= time.monotonic() - began
         return await self._ask(self._call("job.sh", ("poll_job",), wait, deadline))
 
     async def stop(self, reason: str, deadline: float | None = None) -> Status:
         return await self._ask(self._call("job.sh", ("stop_job", reason), 5, deadline))
 
     async def write(self, data: bytes) -> None:
-        await self._control("write_input", payload=data)
+        state = self._client.state
+        if state.taps and self._name in state.taps and len(data) <= MOST_TYPED_BYTES:
+            await self._type(state.taps, data)
+        elif (folder := (await self._control("write_input", payload=data))[0]) and state.taps:
+            state.taps.add(self._name, scripts.to_text(folder))
 
     async def close_input(self) -> None:
         await self._control("close_input")
@@ -115,6 +132,17 @@ class ProcessHandle:
             if not await client.driver.finish(cancel) and client.state.abilities.any_loop:
                 await ProcessHandle(client, self._name, Watch({}))._cancel(serial)
 
+    async def _type(self, taps: Taps, data: bytes) -> None:
+        self._client.state.check_open()
+        ledger = self._client.state.ledger
+        serial, arrived = ledger.open(), False
+        try:
+            send = functools.partial(taps.type, self._name, ledger.client, serial, data)
+            if not (arrived := await self._client.driver.call(send)):
+                await self._control("write_input", payload=data, serial=serial)
+        finally:
+            ledger.settle(serial, claimed=not arrived)  # The relay removes its own claims.
+
     async def _cancel(self, serial: int) -> bool:
         call = self._call("start.sh", ("cancel_job", "cancel"), 0, None)
         call.changes, call.serial, call.seconds, call.allowance = True, serial, 5, 5
@@ -128,8 +156,10 @@ class ProcessHandle:
         self._check(answer)
         return self._read(answer)
 
-    async def _control(self, *words: scripts.Word, payload: bytes = b"") -> list[bytes]:
-        call = Call("control.sh", words, {"name": self._name}, payload, changes=True)
+    async def _control(
+        self, *words: scripts.Word, payload: bytes = b"", serial: int | None = None
+    ) -> list[bytes]:
+        call = Call("control.sh", words, {"name": self._name}, payload, changes=True, serial=serial)
         call.is_private = True  # What is typed may be a password.
         return self._check(await self._client.send(call))
 

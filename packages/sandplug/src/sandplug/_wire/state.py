@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-import functools
 import os
 from collections.abc import Mapping
 from typing import Protocol
@@ -14,9 +13,10 @@ from .._provider.capabilities import Capabilities
 from .._provider.connection import MAX_PIECE_BYTES, Connection
 from .._provider.declarations import Abilities
 from .._provider.options import MAX_ARGUMENT_BYTES
-from . import scripts
 from .ledger import Ledger
-from .residents import ResidentPool
+from .pools import Pool
+from .residents import Resident, resident_pool
+from .taps import Taps
 
 MAX_BODY_BYTES = 12 * 2**20  # No script prints more, base64 included.
 _SMALLEST_WINDOW = 512
@@ -41,6 +41,7 @@ class SandboxState:
         raw: Replies need neither base64 nor pages.
         user: Whom calls run as, if that is not the provider's own user.
         residents: Set once the sandbox is ready, if its streams are to carry calls.
+        taps: Set with them.
         window: How many characters of a reply's body arrive whole.
     """
 
@@ -63,7 +64,8 @@ class SandboxState:
         self.capabilities = capabilities
         self.abilities = abilities or Abilities.of(connection)
         self.user: str | None = None
-        self.residents: ResidentPool | None = None
+        self.residents: Pool[Resident] | None = None
+        self.taps: Taps | None = None
         self._ledgers: dict[str | None, Ledger] = {}
 
         self.limits = limits = connection.limits
@@ -94,7 +96,7 @@ class SandboxState:
 
     def switch_to(self, user: str) -> None:
         """Run all further calls as this user. The provider's file API would not act as that one."""
-        self.user, self.residents = user, None
+        self.user, self.residents, self.taps = user, None, None
         self.abilities = dataclasses.replace(self.abilities, transfer=None)
 
     def for_user(self, user: str) -> SandboxState:
@@ -107,12 +109,17 @@ class SandboxState:
         """From now on, send calls to resident shells, if the provider's streams are quick."""
         streams, limits = self.abilities.streams, self.limits
         if streams and limits.fast_streams and self.user == self.switched_user:
-            self.residents = ResidentPool(streams, functools.partial(scripts.as_user, self.user))
+            self.residents = resident_pool(streams, self.user)
+            self.taps = Taps(streams, self.user)
 
     def close(self) -> None:
         self.closed = True
-        if self.residents:
-            self.residents.close()
+        for pool in filter(None, (self.residents, self.taps)):
+            pool.close()
+
+    def drop_idle_streams(self) -> None:
+        for pool in filter(None, (self.residents, self.taps)):
+            pool.drop_idle()
 
     def narrow(self, arrived: int) -> bool:
         """Learn from a transport that clips replies without saying so."""

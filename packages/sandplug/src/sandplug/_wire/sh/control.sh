@@ -16,7 +16,7 @@ enter_running() {
 }
 
 # Opening a named pipe for reading as well never waits. With that end closed again, a write fails
-# unless the command still reads.
+# unless the command still reads. Prints the job's folder if its terminal takes taps.
 write_input() {
   enter_running
   ended=$?
@@ -26,6 +26,7 @@ write_input() {
   # shellcheck disable=SC2094
   exec 7<>input 8>input 7<&-
   payload >&8 2>/dev/null || fail EPIPE
+  [ ! -S tap ] || printf %s "$job"
 }
 
 close_input() {

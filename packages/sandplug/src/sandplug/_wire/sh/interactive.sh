@@ -2,6 +2,7 @@
 #   input     a named pipe to the command. The supervisor gets its ends as 8 (write) and 9 (read)
 #   hold      a named pipe, open as 7. A line in it ends the input
 #   terminal  the name of the command's terminal, whose size is $rows by $cols
+#   tap       a socket of terminal.py's
 #   code.N    the exit code, as seen inside that terminal
 
 # Between two requests the pipe would have no writer, which its reader takes for the end.
@@ -16,7 +17,8 @@ relay_terminal() {
   if [ -p "$job/screen" ]; then
     exec cat "$job/screen" # The provider's own terminal, which the client connects to this pipe.
   elif command -v python3 >/dev/null; then
-    exec python3 -ISc "$relay" /bin/sh "$job/script" in_terminal
+    export SANDPLUG_RELAY="$relay" # In an argument, `pkill -f` would find its words.
+    exec python3 -ISc 'import os; exec(os.environ.pop("SANDPLUG_RELAY"))' /bin/sh "$job/script" in_terminal
   fi
   # shellcheck disable=SC2016
   SHELL=/bin/sh exec script -qc 'exec /bin/sh "$SANDPLUG_SCRIPT" in_terminal' /dev/null

@@ -7,6 +7,7 @@ import contextlib
 import copy
 import dataclasses
 import random
+import string
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -16,9 +17,9 @@ import pytest
 from ... import Sandbox
 from ..._concurrency.drivers import drive
 from ..._provider.abilities import Stream, SupportsStreams
-from ..._wire import residents
+from ..._wire import pools
 from ..._wire.envelope import Call
-from .rules import Rules, assert_same, sh
+from .rules import Rules, assert_same, first_program, sh
 from .subject import Subject
 
 CUTS = ("request", "command", "reply")
@@ -120,6 +121,24 @@ class StreamRules(Rules, area="streams"):
         assert (result.output, result.exit_code, streams.cuts) == ("ran\n", 3, [cut])
         assert sb.read_bytes("log") == b"ran\n"
 
+    def test_keystrokes_arrive_once_and_in_order_although_streams_are_cut(
+        self, sb: Sandbox
+    ) -> None:
+        first_program(sb, "python3")  # The provider's own terminal would end with its stream.
+        chance = random.Random(0)
+        streams = CuttingStreams(_streams(sb), lambda: chance.choice([*[None] * 6, "command"]))
+        keys = string.ascii_lowercase
+        with with_own_residents(sb, streams) as own:
+            process = own.spawn('echo ready; read -r line; echo "[$line]"', pty=True)
+            assert process.read(self.patience, until="\n") == "ready\r\n"
+            for key in keys:
+                process.write(key)
+                assert process.read(self.patience) == key
+            process.write("\n")
+            assert process.read(self.patience, until="never") == f"\r\n[{keys}]\r\n"
+            with pytest.raises(BrokenPipeError):
+                process.write("late")
+
     def test_calls_go_on_when_a_resident_is_killed(self, own: Sandbox) -> None:
         own.write("file", "a")
         result = own.execute(f"echo ran >>log; kill -9 {resident_pid(own)}; cat log")
@@ -155,7 +174,7 @@ class StreamRules(Rules, area="streams"):
         with with_own_residents(sb) as closed:
             pid = resident_pid(closed)
         self.assert_ended(sb, pid)
-        monkeypatch.setattr(residents, "IDLE_SECONDS", 0.2)
+        monkeypatch.setattr(pools, "IDLE_SECONDS", 0.2)
         self.assert_ended(sb, resident_pid(own))
         assert own.ls() == []
 
