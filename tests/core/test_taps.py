@@ -92,3 +92,9 @@ def test_an_idle_tap_closes_and_the_next_key_opens_another(monkeypatch):
         eventually(lambda: sandbox.execute("pgrep -f SCM_RIGHT[S]").exit_code == 1)
         process.write("c")
         assert process.read(60) == "c"
+
+
+def test_a_key_that_ends_the_command_is_no_error(local):
+    process = tapped(local, "stty raw -echo; echo ready; dd bs=1 count=3 2>/dev/null; exit 4")
+    process.write("c")
+    assert (process.read(60, until="never"), process.wait(60)) == ("c", 4)

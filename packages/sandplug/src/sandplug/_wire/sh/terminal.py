@@ -52,22 +52,18 @@ def feed() -> None:
             write(master, data)
 
 
-def type_once(folder: str, serial: int, data: bytes, pipe: int) -> bool:
+def type_once(folder: str, serial: int, data: bytes, pipe: int) -> "bytes | None":
     """By the rules of once.sh. Into the pipe, so that it comes after all that is in there."""
     if os.access("closed", os.F_OK) or not select.select([], [pipe], [], 0)[1]:
-        return False
-    try:
-        claim = os.open(f"{folder}/{serial}", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-    except OSError:
-        return False
-    with open(claim, "wb", 0) as record:
+        return None
+    with claiming, open(f"{folder}/{serial}", "xb", 0) as record:
         record.write(b"%d\n" % os.getpid())
         if any(name[:6] == "floor." and serial < int(name[6:]) for name in os.listdir(folder)):
             record.write(b"1 errno:ESTALE\n.\n")
-            return False
+            return None
         write(pipe, data)
         record.write(b"0 \n.\n")
-    return True
+    return b""
 
 
 def serve(tap: socket.socket) -> None:
@@ -86,8 +82,9 @@ def serve(tap: socket.socket) -> None:
             answer = None
             if verb == "read":
                 answer = recent.since(int(first), float(second))
-            elif type_once(f"{state}/{first}", int(second), data, pipe):
-                answer = b""
+            else:
+                with contextlib.suppress(FileExistsError, FileNotFoundError):
+                    answer = type_once(f"{state}/{first}", int(second), data, pipe)
             reply = "-" if answer is None else f"{len(answer)} {answer.hex()}"
             write(ends[1], reply.encode() + b"\n")
             if answered:  # This request shows that the client had the answer to the last.
@@ -104,6 +101,7 @@ def take_taps() -> None:
 
 
 state, recent = sys.argv[2].rsplit("/", 3)[0], Recent()
+claiming = threading.Lock()
 listener = socket.socket(socket.AF_UNIX)
 with contextlib.suppress(OSError):
     listener.bind("tap")
@@ -129,4 +127,5 @@ with contextlib.suppress(OSError):  # Reading fails once nothing has the termina
             write(1, output)
         elif ended:
             break
+claiming.acquire(timeout=5)  # The key that has ended the command must get its result.
 os._exit(0)  # The other threads may hold locks.
