@@ -13,11 +13,11 @@ from urllib.parse import quote, quote_plus
 
 from .refusals import Refused
 from .rules import Rules
-from .streams import PIECE_BYTES
 
 Headers = list[tuple[bytes, bytes]]
 
 _SHORTEST_ENCODED = 8  # A shorter run of base64 would turn up by chance.
+_UNPACKED_BYTES = 2**16
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 
 
@@ -67,16 +67,18 @@ class Scrubber:
         self._held = self._held_scrubbed = b""
 
     def feed(self, data: bytes, *, last: bool = False) -> bytes:
-        text, scrubbed = self._held + data, bytearray(self._held_scrubbed + data)
-        safe = len(text)
-        for form in self._forms:
-            at = -1
-            while (at := text.find(form, at + 1)) >= 0:
-                scrubbed[at : at + len(form)] = b"*" * len(form)
-            if not last:
-                safe = min(safe, _start_of_unfinished(form, text))
-        self._held, self._held_scrubbed = text[safe:], bytes(scrubbed[safe:])
-        return bytes(scrubbed[:safe])
+        text = self._held + data
+        found = [(at, len(form)) for form in self._forms for at in _places_of(form, text)]
+        scrubbed = text
+        if found or self._held != self._held_scrubbed:
+            starred = bytearray(self._held_scrubbed + data)
+            for at, length in found:
+                starred[at : at + length] = b"*" * length
+            scrubbed = bytes(starred)
+        unfinished = () if last else (_start_of_unfinished(form, text) for form in self._forms)
+        safe = min(unfinished, default=len(text))
+        self._held, self._held_scrubbed = text[safe:], scrubbed[safe:]
+        return scrubbed[:safe]
 
 
 def scrub(data: bytes, forms: frozenset[bytes]) -> bytes:
@@ -97,7 +99,7 @@ class Inflater:
             if self._member.eof:
                 self._member = zlib.decompressobj(_GZIP_OR_ZLIB)
             try:
-                piece = self._member.decompress(data, PIECE_BYTES)
+                piece = self._member.decompress(data, _UNPACKED_BYTES)
             except zlib.error:
                 raise Refused("the compressed response is damaged", 502) from None
             self.is_complete = self._member.eof
@@ -105,6 +107,12 @@ class Inflater:
             if not (piece or data):
                 return
             yield piece
+
+
+def _places_of(form: bytes, text: bytes) -> Iterator[int]:
+    at = -1
+    while (at := text.find(form, at + 1)) >= 0:
+        yield at
 
 
 def _start_of_unfinished(form: bytes, text: bytes) -> int:

@@ -9,6 +9,7 @@ import h11
 from anyio.abc import ByteReceiveStream, ByteStream
 
 from .hiding import Headers
+from .streams import PIECE_BYTES, receive_all_ready
 
 MAX_HEAD_BYTES = 2**16
 
@@ -37,7 +38,7 @@ class Peer(ByteReceiveStream):
         return data
 
     async def receive(self, max_bytes: int = MAX_HEAD_BYTES) -> bytes:
-        return self.take_early(max_bytes) or await self.stream.receive(max_bytes)
+        return self.take_early(max_bytes) or await receive_all_ready(self.stream, max_bytes)
 
     async def aclose(self) -> None:
         await anyio.aclose_forcefully(self.stream)
@@ -45,7 +46,10 @@ class Peer(ByteReceiveStream):
     async def next_event(self) -> object:
         while (event := self._http.next_event()) is h11.NEED_DATA:
             try:
-                self._http.receive_data(await self.receive())
+                in_body = self._http.their_state is h11.SEND_BODY
+                self._http.receive_data(
+                    await self.receive(PIECE_BYTES if in_body else MAX_HEAD_BYTES)
+                )
             except anyio.EndOfStream:
                 self._http.receive_data(b"")
         return event

@@ -14,10 +14,10 @@ from collections.abc import Iterator
 import anyio
 from anyio.abc import ByteStream
 from anyio.lowlevel import checkpoint
-from anyio.streams.tls import TLSStream
+from anyio.streams.tls import TLSAttribute, TLSStream
 
 BROKEN = (OSError, anyio.BrokenResourceError, anyio.EndOfStream)
-PIECE_BYTES = 2**16
+PIECE_BYTES = 2**18
 _PIPE_BYTES = 2**18
 _LINGER_SECONDS = 2
 
@@ -107,6 +107,17 @@ async def start_tls(stream: ByteStream, context: ssl.SSLContext, host: str | Non
     return await TLSStream.wrap(
         stream, server_side=not host, hostname=host, ssl_context=context, standard_compatible=False
     )
+
+
+async def receive_all_ready(stream: ByteStream, most: int) -> bytes:
+    """TLS gives one record at a time, and each piece costs more than the bytes in it."""
+    pieces = [await stream.receive(most)]
+    if isinstance(stream, TLSStream):
+        session = stream.extra(TLSAttribute.ssl_object)
+        with contextlib.suppress(ssl.SSLWantReadError):
+            while (most := most - len(pieces[-1])) and pieces[-1]:
+                pieces.append(session.read(most))
+    return b"".join(pieces)
 
 
 async def join(client: ByteStream, server: ByteStream) -> None:
