@@ -64,6 +64,16 @@ def test_a_connections_own_attributes_change_nothing(using, env):
             assert sandbox.execute("echo $GIVEN$FOR_THE_SDK").output == f"{env.get('GIVEN', '')}\n"
 
 
+def test_a_workdir_that_is_learnt_in_prepare_holds_for_a_later_handle(using):
+    class Learning:
+        def prepare(self):
+            self.workdir = "/usr"
+
+    using(Learning)
+    with create_sandbox("bare") as made, open_sandbox(made.uri) as attached:
+        assert made.execute("pwd").output == attached.execute("pwd").output == "/usr\n"
+
+
 def test_a_provider_that_only_defines_the_methods_keeps_its_abilities(using):
     class Undeclared:
         def prepare(self):

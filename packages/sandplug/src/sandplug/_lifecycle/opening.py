@@ -192,6 +192,7 @@ async def _settle_in(runtime: Runtime, held: Ownership, *, is_new: bool) -> None
     if state.abilities.preparation:
         narrowed = await runtime.driver.offload(state.abilities.preparation.prepare)
         state.capabilities = narrowed if isinstance(narrowed, Capabilities) else state.capabilities
+        state.workdir = connection.workdir
     if connection.paused:
         await abilities.resume(runtime)
     if not state.capabilities.shell:
