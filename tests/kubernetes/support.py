@@ -49,5 +49,12 @@ class Namespace:
     def get(self, kinds):
         return json.loads(self.kubectl("get", kinds, "-ojson"))["items"]
 
+    def offer_volumes(self, count):
+        """The cluster has no provisioner. These are folders of the guest."""
+        storage = {"capacity": {"storage": "20Gi"}, "accessModes": ["ReadWriteOnce"]}
+        for name in (f"{self.name}-{number}" for number in range(count)):
+            spec = storage | {"hostPath": {"path": f"/var/{name}", "type": "DirectoryOrCreate"}}
+            self.apply("v1", "PersistentVolume", metadata={"name": name}, spec=spec)
+
     def assert_emptied(self):
         eventually(lambda: not self.get("pods,jobs,networkpolicies"), PATIENCE)

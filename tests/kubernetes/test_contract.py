@@ -22,4 +22,6 @@ class TestKubernetes(ProviderContract):
             if any(word in name for name in rules for word in ("network", "host", "hidden")):
                 request.getfixturevalue("python_image")  # It costs a pod, and an import.
                 stack.enter_context(request.getfixturevalue("node").enforcing(namespace))
+            if any("volume" in name for name in rules):
+                namespace.offer_volumes(2)
             yield namespace.spec

@@ -105,7 +105,7 @@ def test_a_user_passes_restricted_and_the_cluster_ends_it_at_its_ttl(node):
         open_sandbox(namespace.spec)
     with node.enforcing(namespace):
         sandbox = open_sandbox(namespace.spec, user="1000:2000", network=False, keep=True)
-    result = sandbox.execute(f"echo $(id -u):$(id -g) >mine; cat $PWD/mine; {FETCH}")
+        result = sandbox.execute(f"echo $(id -u):$(id -g) >mine; cat $PWD/mine; {FETCH}")
     assert result.output.startswith("1000:2000\n") and result.exit_code
     sandbox.extend(1)
     assert ending_of(sandbox).reason == "expired"
@@ -174,10 +174,8 @@ def test_a_user_may_be_named(namespace):
 
 @pytest.mark.slow
 def test_a_volume_outlives_its_sandboxes(namespace):
-    storage = {"capacity": {"storage": "20Gi"}, "accessModes": ["ReadWriteOnce"]}
-    folder = {"path": f"/var/{namespace.name}", "type": "DirectoryOrCreate"}  # In the guest.
-    namespace.apply("v1", "PersistentVolume", spec=storage | {"hostPath": folder})
-    options = {"volumes": {"/data": "My_Cache"}, "schedule_timeout": PATIENCE}
+    namespace.offer_volumes(1)
+    options = {"volumes": {"/data": "My_Cache"}}
     for expected in ("1\n", "2\n"):
         with create_sandbox(namespace.spec, **options) as sandbox:
             assert sandbox.execute("echo >>/data/n; wc -l </data/n").output == expected

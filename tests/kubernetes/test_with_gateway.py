@@ -3,15 +3,18 @@
 import contextlib
 import json
 import re
+import ssl
 import threading
 from types import SimpleNamespace
 
 import pytest
 
 from sandplug import ProviderError, create_sandbox, open_sandbox
+from sandplug._local.egress.gateway.authority import Authority
+from sandplug._local.egress.gateway.streams import server_context
 from tests.egress.clients import curl
 from tests.egress.site import TOKEN, Greeter, Site
-from tests.egress.world import Server, make_certificates
+from tests.egress.world import Server
 from tests.kubernetes.node import OUTSIDE, PYTHON_IMAGE
 from tests.kubernetes.support import Namespace
 
@@ -27,7 +30,12 @@ def outside(tmp_path_factory):
     world = SimpleNamespace(seen=[], folder=folder, template=folder / "pod.yaml")
     aliases = [{"ip": OUTSIDE, "hostnames": ["api.test", "other.test", "db.test", "notapi.test"]}]
     world.template.write_text(json.dumps({"spec": {"hostAliases": aliases}}))
-    tls = make_certificates(folder)
+    # These certificates are backdated, and the guest's clock lags.
+    authority, tls = Authority(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    (folder / "ca.pem").write_text(authority.certificate)
+    tls.sni_callback = lambda peer, name, _: setattr(
+        peer, "context", server_context(authority.issue(name))
+    )
     with contextlib.ExitStack() as stack:
         for port, handler in ((80, Site), (443, Site), (5432, Greeter)):
             server = stack.enter_context(Server(("127.0.0.1", port), handler))

@@ -163,7 +163,7 @@ class Cluster:
             "-smp",
             "1",
             "-m",
-            "1536",
+            "3072",
             "-nodefaults",
             "-no-user-config",
             "-no-reboot",

@@ -18,6 +18,7 @@ from ._network import Fence
 from ._options import KubernetesOptions
 from ._watching import PodWatch
 
+_PROVISIONING_SECONDS = 60  # A pod fits on no node until its new volume has been made.
 _SETTLING_SECONDS = 120  # For the checks after the pod has started.
 
 
@@ -97,7 +98,8 @@ def _await(
         no_node = _status.unschedulable(pod) if pod else None
         allowed = options.start_timeout
         if no_node is not None:
-            allowed = min(allowed, options.schedule_timeout)
+            provisioning = _PROVISIONING_SECONDS if "unbound immediate" in no_node else 0
+            allowed = min(allowed, max(options.schedule_timeout, provisioning))
         left = began + allowed - time.monotonic()
         if left <= 0 and no_node is not None:
             raise ProviderError(
