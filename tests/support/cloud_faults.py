@@ -212,6 +212,6 @@ class CloudFaults:
         done = subprocess.run(
             [sys.executable, "-c", program], env=emulator.environment(), capture_output=True
         )
-        assert (done.returncode, done.stderr) == (0, b"")
+        assert (done.returncode, done.stderr) == (0, b""), done.stderr.decode()
         assert b"uid=" in done.stdout
         assert not billed()

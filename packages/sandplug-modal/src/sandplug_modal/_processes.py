@@ -5,33 +5,62 @@ from __future__ import annotations
 import atexit
 import contextlib
 import math
+import threading
 import time
-import weakref
-from collections.abc import AsyncIterator, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import AsyncGenerator, Sequence
+from typing import TYPE_CHECKING, Any
 
 from sandplug.provider import AsyncProcess, Background, PerProcess, Reply, Request, retrying
 
 from ._client import translated
 
 if TYPE_CHECKING:
+    import asyncio
+
     import modal
     from modal.io_streams import StreamReader
 
 
-def _close_readers() -> None:
-    """The SDK's own exit handler prints a traceback for a reader that is between two chunks."""
-    for reader in list(_readers.get()):
-        with contextlib.suppress(Exception):
-            reader.close()  # type: ignore[no-untyped-call]
+_EXIT_SECONDS = 2
 
 
-def _track_readers() -> weakref.WeakSet[StreamReader[bytes]]:
-    atexit.register(_close_readers)  # After the SDK's handler, and so it runs before that.
-    return weakref.WeakSet()
+class _Readers:
+    """Ends all reading before the SDK's exit handler runs, which prints tracebacks otherwise."""
+
+    def __init__(self) -> None:
+        self._open: dict[object, asyncio.Task[Any] | None] = {}  # With the task that last read.
+        self._changed = threading.Condition()
+        self._is_exiting = False
+        atexit.register(self._close)  # After the SDK's handler, and so it runs before that.
+
+    async def follow(self, reader: StreamReader[bytes]) -> AsyncGenerator[bytes, None]:
+        import asyncio
+
+        chunks: Any = aiter(reader)
+        try:
+            async with contextlib.aclosing(chunks):
+                while True:
+                    self._open[chunks] = asyncio.current_task()
+                    if self._is_exiting or (chunk := await anext(chunks, None)) is None:
+                        return
+                    yield chunk
+        except asyncio.CancelledError:
+            if not self._is_exiting:  # To explain a failure, the SDK would be called again.
+                raise
+        finally:
+            with self._changed:
+                self._open.pop(chunks, None)
+                self._changed.notify_all()
+
+    def _close(self) -> None:
+        self._is_exiting = True
+        for task in filter(None, list(self._open.values())):
+            task.get_loop().call_soon_threadsafe(task.cancel)
+        with self._changed:
+            self._changed.wait_for(lambda: not self._open, _EXIT_SECONDS)
 
 
-_readers = PerProcess(_track_readers)
+_readers = PerProcess(_Readers)
 
 
 class Process(AsyncProcess):
@@ -45,10 +74,8 @@ class Process(AsyncProcess):
             *argv, stderr=StreamType.DEVNULL, text=False, timeout=seconds
         )
 
-    def output(self) -> AsyncIterator[bytes]:
-        self._reader = self._process.stdout
-        _readers.get().add(self._reader)
-        return aiter(self._reader)
+    def output(self) -> AsyncGenerator[bytes, None]:
+        return _readers.get().follow(self._process.stdout)
 
     async def write(self, data: bytes) -> None:
         self._process.stdin.write(data)
@@ -76,10 +103,11 @@ class Process(AsyncProcess):
         deadline, output = time.monotonic() + seconds, bytearray()
         # This copy of the request holds the claim, so it must get its input even if we leave.
         await asyncio.shield(start())
-        async for chunk in self.output():
-            output += chunk
-            if len(output) > limit:
-                break
+        async with contextlib.aclosing(self.output()) as chunks:
+            async for chunk in chunks:
+                output += chunk
+                if len(output) > limit:
+                    break
         if time.monotonic() >= deadline:  # The SDK then ends the output as if it were whole.
             raise TimeoutError(f"no answer within {seconds} s")
         return Reply(bytes(output))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -51,15 +52,19 @@ class AsyncProcess(ABC):
         explain: Callable[[], AbstractContextManager[None]],
     ) -> Stream:
         """Start it under a `StreamLease`. Errors are raised through `explain()`."""
-        calls, lease = Background(), StreamLease(connection)
+        calls, lease, is_ending = Background(), StreamLease(connection), threading.Event()
 
         def call(coroutine: Coroutine[Any, Any, None], through: Background = calls) -> None:
             with explain():
                 through.call(coroutine)
 
         def output() -> Iterator[bytes]:
-            with explain():
+            try:
                 yield from calls.iterate(self.output())
+            except Exception:
+                if not is_ending.is_set():  # Else we caused it, and nobody reads on.
+                    with explain():
+                        raise
 
         def send(data: bytes) -> None:
             for start in range(0, len(data), _WRITE_BYTES):
@@ -70,6 +75,7 @@ class AsyncProcess(ABC):
                 call(self.resize(rows, cols))
 
         def end() -> None:
+            is_ending.set()
             calls.cancel()
             retrying(lambda: call(self.close(), Background()))
             if self.pty:
