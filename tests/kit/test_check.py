@@ -85,3 +85,14 @@ def test_an_interrupted_check_leaves_no_sandbox(broken_providers, ending):
         checker.send_signal(ending)
         assert checker.wait(60) == 128 + ending
     assert list_sandboxes("sound") == []
+
+
+def test_an_exit_between_two_rules_keeps_its_code_and_leaves_no_sandbox():
+    program = """if 1:
+        import sys
+        from sandplug.testing._kit.runner import run_rules
+        run_rules("local", keyword="runs_once", on_verdict=lambda _: sys.exit(143))
+    """
+    before = list_sandboxes("local")
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 143
+    assert list_sandboxes("local") == before

@@ -123,6 +123,10 @@ class _Recorder:
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         self.fatal = self.fatal or excinfo.value
 
+    def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
+        if isinstance(excinfo.value, SystemExit):  # SIGTERM has come between two rules.
+            self.fatal = self.fatal or excinfo.value
+
     def pytest_runtest_makereport(self, item: pytest.Function, call: pytest.CallInfo[None]) -> None:
         about = vars(item.function)
         if call.when == "setup":
