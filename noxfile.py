@@ -193,6 +193,7 @@ def lint(session):
 def matrix(session):
     """Every rule of the contract on every target, where `tests` runs a sample on most."""
     contracts = [path for name in TOGETHER for path in Path("tests", name).glob("test_contract.py")]
+    contracts.append("tests/local/test_images.py::TestImage")
     run(session, "pytest", *WORKERS, "--rules=all", *(session.posargs or contracts))
 
 
