@@ -106,6 +106,11 @@ def test_a_diff_that_ends_in_the_middle_of_a_change_is_refused(backend, sandbox,
     assert contents(backend.workdir) == {"f": b"a\nb\nC\nD\nE\ne\n"}
 
 
+def test_a_patch_with_old_macintosh_endings_is_told_so(sandbox):
+    with pytest.raises(EditError, match="CR alone"):
+        sandbox.apply_patch("--- a/f\r+++ b/f\r@@ -1 +1 @@\r-a\r+b\r")
+
+
 def test_what_diff_prints_applies(backend, sandbox, tmp_path):
     fill(tmp_path, {"old/f": b"a\nb\n", "new/f": b"a\nc", "new/added": b"x\n"})
     patch = subprocess.run([tool("diff"), "-ruN", "old", "new"], cwd=tmp_path, capture_output=True)

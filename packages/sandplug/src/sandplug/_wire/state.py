@@ -114,12 +114,14 @@ class SandboxState:
 
     def close(self) -> None:
         self.closed = True
-        for pool in filter(None, (self.residents, self.taps)):
-            pool.close()
+        if self.residents and self.taps:
+            self.residents.close()
+            self.taps.close()
 
     def drop_idle_streams(self) -> None:
-        for pool in filter(None, (self.residents, self.taps)):
-            pool.drop_idle()
+        if self.residents and self.taps:
+            self.residents.drop_idle()
+            self.taps.drop_idle()
 
     def narrow(self, arrived: int) -> bool:
         """Learn from a transport that clips replies without saying so."""

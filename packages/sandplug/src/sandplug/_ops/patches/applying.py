@@ -82,6 +82,8 @@ def parse(text: str) -> list[FilePatch]:
         if not patches:
             raise EditError("The patch changes no file.")
         return patches
+    if len(lines) == 1 and "\r" in lines[0][:-1]:
+        raise EditError("The patch's lines end in CR alone. Save it with LF or CRLF.")
     raise EditError(
         "This is not a patch. Start with '*** Begin Patch', or give a unified diff, with lines "
         "of '--- old name' and '+++ new name' and then '@@'."

@@ -23,6 +23,7 @@ _DEFAULT: list[type[Tool]] = [
     _files.LoadSkill,
 ]
 _JOBS: list[type[Tool]] = [_background.StartJob, _background.CheckJob, _background.StopJob]
+_BY_NAME_ONLY: list[type[Tool]] = [_responses.Shell]
 PRESETS: dict[str, list[type[Tool]]] = {
     "claude": [_claude.Bash, _claude.Editor],
     "codex": [_codex.ExecCommand, _codex.WriteStdin, _codex.ApplyPatch, _codex.ViewImage],
