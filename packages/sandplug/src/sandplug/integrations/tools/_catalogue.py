@@ -44,7 +44,7 @@ def select(
         *_JOBS,
         *PRESETS["claude"],
         *PRESETS["codex"],
-        _responses.Shell,
+        *_BY_NAME_ONLY,
     ]:
         known.setdefault(tool.tool_name, tool)
     if lasting and known["bash"] is _commands.Bash:
