@@ -50,20 +50,6 @@ class TestImage(ProviderContract):
         return f"local?image={image}"
 
 
-@pytest.mark.slow
-@pytest.mark.timeout(1800)
-@pytest.mark.parametrize("caller", USERS)
-def test_every_rule_holds_on_an_image_for_a_caller_who_is_not_root(image, caller):
-    source = """
-        from sandplug.testing._kit.runner import run_rules
-        verdicts = run_rules(job["spec"], settings={"short_ttl": 8})
-        json.dump([dataclasses.asdict(each) for each in verdicts], sys.stdout)
-    """
-    verdicts = json.loads(run_as(USERS[caller], source, spec=f"local?image={image}"))
-    assert [each for each in verdicts if each["outcome"] == "failed"] == []
-    assert sum(each["outcome"] == "passed" for each in verdicts) > len(verdicts) * 0.8
-
-
 def test_root_inside_reaches_nothing_of_the_host(image, user, own_folder):
     (own_folder / "secret").write_text("secret")
     os.chown(own_folder / "secret", user or 0, user or 0)

@@ -17,6 +17,7 @@ from sandplug import (
     list_snapshots,
     reap,
 )
+from tests.lifecycle.helpers import eventually
 from tests.promises import release
 from tests.promises.programs import GREETING, KEY, NOTE, leave_running
 from tests.support.services import service
@@ -51,7 +52,8 @@ def take_over(spec, left):
         assert_files_are_whole(sb, sb.workdir)
         assert reap(spec, dry_run=True) == []
         if left["labels"]:
-            assert [info.uri for info in list_sandboxes(spec, labels=left["labels"])] == [sb.uri]
+            listed = eventually(lambda: list_sandboxes(spec, labels=left["labels"]))  # It may lag.
+            assert [info.uri for info in listed] == [sb.uri]
 
         server = sb.process(left["process"])
         assert server.poll() is None

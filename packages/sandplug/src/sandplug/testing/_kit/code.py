@@ -74,7 +74,7 @@ class CodeRules(Rules, area="code"):
 
     def test_an_input_file_cannot_leave_the_working_directory(self, notebook: Sandbox) -> None:
         with pytest.raises(ConfigError):
-            notebook.run_code("", files={"../outside": b""})
+            notebook.run_code("", language=None, files={"../outside": b""})
 
     def test_code_and_commands_share_their_files(self, subject: Subject, py: Sandbox) -> None:
         subject.needs("shell")

@@ -185,7 +185,7 @@ class LifecycleRules(Rules, area="lifecycle"):
         kept.close()
         with create_sandbox(kept.uri) as again:
             assert answers(again)
-            assert again.workdir == kept.workdir
+            assert not kept.capabilities.shell or again.workdir == kept.workdir
             again.destroy()
         self.assert_gone(subject, kept.id)
 

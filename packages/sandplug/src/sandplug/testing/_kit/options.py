@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 import pytest
 
-from ... import ConfigError, ProviderError, Sandbox, list_sandboxes, open_sandbox
+from ... import ConfigError, ProviderError, Sandbox, UnsupportedError, list_sandboxes, open_sandbox
 from ..._config.plugins import load_provider
 from ...provider import Options
 from .rules import Rules, answers, first_program, quoted, sh
@@ -126,7 +126,10 @@ class OptionRules(Rules, area="options"):
             return object.__getattribute__(options, name)
 
         monkeypatch.setattr(Options, "__getattribute__", note, raising=False)
-        assert answers(subject.open(cleanup, **sizes))
+        try:
+            assert answers(subject.open(cleanup, **sizes))
+        except UnsupportedError as refusal:  # The machine cannot, and says so.
+            pytest.skip(str(refusal))
         assert sizes.keys() <= read
 
     def test_an_image_that_cannot_exist_is_refused(self, subject: Subject) -> None:
@@ -159,7 +162,10 @@ class OptionRules(Rules, area="options"):
     def _assert_within_reach(self, subject: Subject, url: str) -> None:
         """A refusal proves nothing unless a sandbox with an open network gets through."""
         with contextlib.ExitStack() as stack:
-            is_reached = reaches(subject.open(stack, network=True), url)
+            try:
+                is_reached = reaches(subject.open(stack, network=True), url)
+            except ConfigError as refusal:  # This kind of sandbox never has a network.
+                pytest.skip(str(refusal))
         if not (is_reached or self.reachable_url):
             pytest.skip("the sandbox cannot reach this machine: give a reachable URL")
         assert is_reached, "a sandbox with network=on cannot fetch the reachable URL"

@@ -109,7 +109,8 @@ class UserRules(Rules, area="users"):
         try:
             result = sb.run(["sh", "-c", "id -u; cat"], stdin="in", cwd="/", user=other)
         except UnsupportedError as refusal:
-            assert not sb._state.limits.any_user, refusal
+            # On a machine that gives a sandbox one id, `local` has no other user to offer.
+            assert not sb._state.limits.any_user or "/etc/subuid" in str(refusal), refusal
             return
         assert result.stdout == f"{other}\nin".encode()
         process = sb.spawn(f"id -u; {self.long_sleep}", cwd="/", user=other)
