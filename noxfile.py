@@ -225,6 +225,7 @@ def rust_coreutils(session):
 def pythons(session):
     """All of the core's tests on the oldest and the newest Python."""
     session.install(*PINNED, "-e.[testing,images,hidden-env]", *group("test"))
+    session.install(*PINNED, "-e./packages/sandplug-docker", "matplotlib", "pandas")
     chosen = ["tests/core", "tests/local", LOCAL_CONTRACT]
     session.run("pytest", *WORKERS, *(session.posargs or chosen))
 

@@ -113,15 +113,14 @@ def test_no_descriptor_is_left_on_either_side():
     with create_sandbox("host") as sandbox:
 
         def counts():
-            return len(os.listdir("/proc/self/fd")), sandbox.execute(
-                "ls /proc/$PPID/fd | wc -l"
-            ).output
+            theirs = int(sandbox.execute("ls /proc/$PPID/fd | wc -l").output)
+            return len(os.listdir("/proc/self/fd")), theirs
 
-        before = counts()
-        for pty in (None, (24, 80)):
+        before = counts()  # It may count one that was about to close.
+        for pty in [None, (24, 80)] * 3:
             with opened(sandbox.uri, "cat", pty=pty):
                 pass
-        eventually(lambda: counts() == before)
+        eventually(lambda: all(now <= then for now, then in zip(counts(), before, strict=True)))
 
 
 def test_a_sandbox_that_is_gone_ends_its_streams():

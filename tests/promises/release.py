@@ -26,7 +26,8 @@ def check_out(folder):
             f"run `git fetch --unshallow`. git said: {done.stderr.decode().strip()}"
         )
     with tarfile.open(fileobj=io.BytesIO(done.stdout)) as files:
-        files.extractall(folder, filter="data")
+        files.extraction_filter = getattr(tarfile, "data_filter", None)  # From Python 3.11.4.
+        files.extractall(folder)
     return Path(folder)
 
 

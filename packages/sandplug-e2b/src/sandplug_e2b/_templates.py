@@ -37,7 +37,9 @@ def build(options: E2BOptions, name: str, settings: Mapping[str, Any]) -> None:
             (context := BuildContext(options.dockerfile)).write_tar(file)
             file.seek(0)
             with tarfile.open(fileobj=file) as archive:
-                archive.extractall(folder, filter="tar")
+                # As an argument, the filter would need Python 3.11.4.
+                archive.extraction_filter = getattr(tarfile, "tar_filter", None)
+                archive.extractall(folder)
             text = context.text
         # E2B would otherwise start the entrypoint, and switch to an account of its own.
         text += "\n\nENTRYPOINT []\nCMD []\n"

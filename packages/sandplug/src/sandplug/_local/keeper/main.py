@@ -33,6 +33,7 @@ class Keeper:
         self._ending = False
         self._spawner = self._init = 0
         self._held: list[socket.socket] = []
+        self._layers: list[int] = []
         self._group = Group("", None, None, delegated=False)
         # Such files and processes are closed to us, and open to the root of a user namespace.
         self._has_other_users = bool(plan.ids and plan.ids[2])
@@ -61,7 +62,8 @@ class Keeper:
             raise Refusal(complaint[0].decode())
         # Only now, so that the spawner has no copy. `sandplug images prune` spares what is locked.
         for layer in plan.overlay[0] if plan.overlay else ():
-            fcntl.flock(os.open(layer, os.O_RDONLY), fcntl.LOCK_SH)
+            self._layers.append(os.open(layer, os.O_RDONLY))
+            fcntl.flock(self._layers[-1], fcntl.LOCK_SH)
         self._loop.watch(control.fileno(), functools.partial(self._accept, control))
         self._loop.watch(hunts.fileno(), functools.partial(self._hunt, hunts))
 
@@ -130,6 +132,8 @@ class Keeper:
                 engines.in_child(self._remove_as_root, "")
         if os.path.exists(self._plan.folder):
             remove_tree(self._plan.folder)
+        for layer in self._layers:  # On exit these might close after the connection.
+            os.close(layer)
 
     def _remove_as_root(self) -> None:
         assert self._plan.ids
