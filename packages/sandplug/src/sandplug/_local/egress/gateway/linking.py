@@ -183,6 +183,9 @@ def _on_loopback(entry: Entry) -> list[tuple[str, int]]:
 def _on_link(kind: socket.SocketKind, protocol: int = 0) -> socket.socket:
     made = socket.socket(socket.AF_INET, kind, protocol)
     made.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, _OUTER.encode())
+    if kind == socket.SOCK_STREAM:  # This link loses nothing. BBR's pacing would halve its speed.
+        with contextlib.suppress(OSError):
+            made.setsockopt(socket.IPPROTO_TCP, socket.TCP_CONGESTION, b"reno")
     return made
 
 

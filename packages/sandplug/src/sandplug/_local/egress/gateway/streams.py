@@ -18,7 +18,7 @@ from anyio.streams.tls import TLSAttribute, TLSStream
 
 BROKEN = (OSError, anyio.BrokenResourceError, anyio.EndOfStream)
 PIECE_BYTES = 2**18
-_PIPE_BYTES = 2**18
+_PIPE_BYTES = 2**19
 _LINGER_SECONDS = 2
 
 
