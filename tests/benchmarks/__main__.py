@@ -30,9 +30,10 @@ def in_scratch(measure, **options):
 
 
 def on_docker():
-    calls, operations = in_scratch(engine.measure)
+    calls, operations, lasting = in_scratch(engine.measure)
     yield table("Calls, beside the Docker SDK", ("sandplug", "Docker SDK"), calls)
     yield table("File operations, beside deepagents on that SDK", SIDES, operations)
+    yield table("A lasting shell", ("In the shell", "`execute`"), lasting)
 
 
 def on_local():

@@ -61,7 +61,7 @@ def file_operations(ours, peer, project):
 
 
 def measure(folder, rounds=21):
-    """Rows against the Docker SDK, and rows against deepagents over that SDK."""
+    """Rows against the Docker SDK, against deepagents over that SDK, and of a lasting shell."""
     project, megabyte = make_project(Path(folder, "project")), os.urandom(10**6)
     Path(folder, "one").mkdir()
     Path(folder, "one/blob").write_bytes(megabyte)
@@ -100,4 +100,11 @@ def measure(folder, rounds=21):
             ]
             work = file_operations(ours, Deepagents(Exec(container)), "/project")
             rows = [race(name, *sides, rounds=rounds) for name, sides in work.items()]
-    return calls, [*rows, geometric_mean(rows, most=1 / 25)]
+            lasting = race(
+                "`true`",
+                lambda: ours.shell().execute("true").exit_code,
+                lambda: ours.execute("true").exit_code,
+                rounds=rounds,
+                most=1.5,
+            )
+    return calls, [*rows, geometric_mean(rows, most=1 / 25)], [lasting]
