@@ -4,14 +4,16 @@ import os
 import random
 import re
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
 
 from sandplug import ConfigError, EditError, Sandbox, create_sandbox
 from sandplug._cli.copying import cp
+from sandplug._wire import envelope
 from sandplug.testing._kit.transfer import contents, fill
-from tests.support.backends import Shell, tool
+from tests.support.backends import Shell, open_transport, tool
 
 PIECE = 512 * 1024  # As in edit.awk.
 
@@ -91,6 +93,15 @@ def test_a_program_that_cannot_start_never_hides_a_utf16_file(backend, tmp_path,
         assert "Cannot fork" in (found.warning or "")
 
 
+@pytest.mark.parametrize("token", ["1234e67890123456", "0000e67890123456", "1234567890123456"])
+def test_busybox_searches_whatever_number_the_requests_token_spells(token, monkeypatch):
+    with open_transport("busybox") as sandbox:
+        sandbox.write("text", "needle\n")
+        sandbox.write("binary", "0\n\0needle\n")
+        monkeypatch.setattr(envelope, "os", SimpleNamespace(urandom=lambda _: bytes.fromhex(token)))
+        assert [match.path for match in sandbox.grep("needle")] == [f"{sandbox.workdir}/text"]
+
+
 def test_busybox_stops_early_and_starts_no_process_for_each_file(backend, tmp_path):
     noting = f'echo "$0" >>{tmp_path}/started; exec {tool("busybox")} "${{0##*/}}" "$@"'
     names = ("grep", "head", "awk", "find")
@@ -99,7 +110,8 @@ def test_busybox_stops_early_and_starts_no_process_for_each_file(backend, tmp_pa
     found = Sandbox.wrap(backend).grep("import", max_count=5)
     assert [(match.path[-4:], match.line) for match in found] == [("0000", n) for n in range(1, 6)]
     started = (tmp_path / "started").read_text()
-    assert found.truncated and started.count("awk") == 1 and started.count("\n") < 30
+    # There are six batches of files. A pipe holds the matches of one and a half.
+    assert found.truncated and started.count("awk") <= 2 and started.count("\n") < 30
 
 
 @pytest.mark.parametrize("awk", ["mawk", "gawk", "busybox"])

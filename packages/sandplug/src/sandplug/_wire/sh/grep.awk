@@ -14,7 +14,7 @@ BEGIN {
   ARGC = 1
 }
 matching { label($0); next }
-$0 == token { matching = 1 }
+$0 == token "" { matching = 1 } # As text: a token such as 12e999 would be an infinite number.
 /^==> / { for (i = file + 1; i <= count; i++) if ($0 == header[i]) { file = i; next } }
 index($0, "\001") { binary[file] }
 
