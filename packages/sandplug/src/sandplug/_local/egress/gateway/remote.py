@@ -72,7 +72,10 @@ class Gateway:
     async def _host_of(self, client: Socket) -> str | None:
         port = client.raw.getsockname()[1]
         hosts = {str(each.host) for each in self._named if port in each.ports}
-        if client.raw.getpeername()[0] != self._sandbox or not hosts:
+        if client.raw.getpeername()[0] != self._sandbox:
+            return None
+        if not hosts:  # A check that the way here is open, which a reset might fail.
+            await client.finish()
             return None
         if len(hosts) == 1 and not (only := min(hosts)).startswith("*"):
             return only
