@@ -177,6 +177,11 @@ def test_a_pods_own_account_is_used_without_a_kubeconfig(
     assert info.uri == f"kubernetes://{connection.id}?namespace={namespace.name}"
 
 
+def try_a_stream(connection):
+    with contextlib.suppress(ProviderError):
+        connection.open_stream(["true"])
+
+
 def test_the_loss_of_a_node_is_told(namespace):
     room = {"pods": "9", "cpu": "1", "memory": "1Gi"}
     node = {"name": "lost", "labels": {"pool": "lost"}}
@@ -190,9 +195,7 @@ def test_the_loss_of_a_node_is_told(namespace):
             kubectl("taint", "node", "lost", "node.kubernetes.io/out-of-service:NoExecute")
             eventually(lambda: not list_sandboxes(namespace.spec), PATIENCE)
             with pytest.raises(SandboxGoneError, match="lost its node") as caught:
-                for _ in range(100):
-                    with contextlib.suppress(ProviderError):
-                        connection.open_stream(["true"])
+                eventually(lambda: try_a_stream(connection), PATIENCE)  # The watch has to learn it.
             assert caught.value.reason == "evicted"
             namespace.kubectl("delete", "pods", "--all", "--force", "--grace-period=0")
     finally:
