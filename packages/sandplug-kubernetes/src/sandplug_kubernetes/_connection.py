@@ -28,9 +28,9 @@ from sandplug.provider import (
 )
 
 from . import _forwarding, _manifests, _network, _scripts, _status, _timers
-from ._api import Api, ApiError
+from ._api import Api
 from ._launching import Start, await_running
-from ._streams import ExecStream, output_of
+from ._streams import REPLY_BYTES, ExecStream, output_of, read_all
 from ._timers import Timer
 from ._watching import PodWatch
 
@@ -53,7 +53,7 @@ class PodConnection(
 
     limits = Limits(
         command_bytes=120_000,
-        reply_bytes=16 * 2**20,
+        reply_bytes=REPLY_BYTES,
         stdin_bytes=4 * 2**20,
         exact=True,
         fast_streams=True,
@@ -86,7 +86,7 @@ class PodConnection(
             stream.write(command)
             first = stream.read(request.timeout)
             stream.write(stdin)
-            return Reply(first[1:] + self._read_all(stream, deadline))
+            return Reply(first[1:] + read_all(stream, deadline))
 
     def open_stream(self, argv: Sequence[str], *, pty: tuple[int, int] | None = None) -> Stream:
         return self._exec(_scripts.exec_argv("start", *argv), pty)
@@ -146,23 +146,10 @@ class PodConnection(
 
     def _exec(self, argv: Sequence[str], pty: tuple[int, int] | None = None) -> ExecStream:
         self._check_alive()
-        try:
-            stream = ExecStream(self._api, self.id, argv, pty, self._check_alive)
-        except ApiError as error:
-            # The container may be on its way out, which the watch will soon tell.
-            self._check_alive()
-            raise ProviderError(str(error), retryable=error.status != 403) from error
+        stream = ExecStream(self._api, self.id, argv, pty, self._check_alive)
         with self._lock.get():
             self._streams.get().add(stream)
         return stream
-
-    def _read_all(self, stream: Stream, deadline: float) -> bytes:
-        output = bytearray()
-        while len(output) <= self.limits.reply_bytes:
-            if not (data := stream.read(max(deadline - time.monotonic(), 0))):
-                break
-            output += data
-        return bytes(output)
 
     def _abort_streams(self) -> None:
         """A stream to a lost node would wait for ever."""

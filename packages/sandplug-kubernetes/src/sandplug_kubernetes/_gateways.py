@@ -17,10 +17,6 @@ _PLACING = (
 )
 
 
-def name_for(sandbox: str) -> str:
-    return f"{sandbox}-gateway"
-
-
 def pod(sandbox: Resource, image: str) -> Resource:
     """It goes where the sandbox may go, resolves names in its place, and passes `restricted`."""
     spec = {key: value for key, value in sandbox["spec"].items() if key in _RESOLVING + _PLACING}
@@ -33,7 +29,7 @@ def pod(sandbox: Resource, image: str) -> Resource:
     }
     spec["containers"] = [{"resources": resources}]
     metadata = sandbox["metadata"]
-    name = name_for(metadata["name"])
+    name = f"{metadata['name']}-gateway"
     template = {"metadata": metadata, "spec": spec}
     options = KubernetesOptions(image=image, workdir="/")
     manifest = _manifests.pod(name, {}, options, template, _manifests.NOBODY)

@@ -10,10 +10,11 @@ from collections.abc import Callable, Sequence
 from sandplug import ProviderError
 from sandplug.provider import Stream
 
-from ._api import Api
+from ._api import Api, ApiError
 from ._manifests import CONTAINER
 from ._websocket import WebSocket
 
+REPLY_BYTES = 16 * 2**20
 _STDIN, _STDOUT, _STATUS, _RESIZE = b"\0", b"\1", b"\3", b"\4"
 _FORWARDED = b"\0"
 _MESSAGE_BYTES = 2**15
@@ -32,11 +33,16 @@ class ExecStream(Stream):
         on_failure: Callable[[], None] = lambda: None,
     ) -> None:
         query = {"container": CONTAINER, "command": list(argv), "stdin": True, "stdout": True}
-        self._socket = api.connect(
-            f"pods/{pod}/exec",
-            {**query, "tty": pty is not None},
-            ("v5.channel.k8s.io", "v4.channel.k8s.io"),
-        )
+        try:
+            self._socket = api.connect(
+                f"pods/{pod}/exec",
+                {**query, "tty": pty is not None},
+                ("v5.channel.k8s.io", "v4.channel.k8s.io"),
+            )
+        except ApiError as error:
+            # The container may be on its way out, which the watch will soon tell.
+            on_failure()
+            raise ProviderError(str(error), retryable=error.status != 403) from error
         self._on_failure = on_failure
         self._ended = False
         if pty:
@@ -108,7 +114,16 @@ def output_of(api: Api, pod: str, argv: Sequence[str], stdin: bytes = b"") -> by
     """For the short scripts of a pod's start."""
     with contextlib.closing(ExecStream(api, pod, argv)) as stream:
         stream.write(stdin)
-        return b"".join(iter(lambda: stream.read(_SCRIPT_SECONDS), b""))
+        return read_all(stream, time.monotonic() + _SCRIPT_SECONDS)
+
+
+def read_all(stream: Stream, deadline: float) -> bytes:
+    output = bytearray()
+    while len(output) <= REPLY_BYTES:
+        if not (data := stream.read(max(deadline - time.monotonic(), 0))):
+            break
+        output += data
+    return bytes(output)
 
 
 def _send(socket: WebSocket, channel: bytes, data: bytes) -> None:

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address
 
 from . import netlink
-from .rules import GATEWAY_ADDRESS, SANDBOX_ADDRESS, WEB_PORTS, Entry, Rules
+from .rules import GATEWAY_ADDRESS, SANDBOX_ADDRESS, WEB_PORTS, Entry, Rules, is_loopback
 
 _OUTER, _INNER = "sandbox", "eth0"
 _NEW_NETWORK = 0x40000000
@@ -171,8 +171,7 @@ def _configure_inner() -> None:
 def _on_loopback(entry: Entry) -> list[tuple[str, int]]:
     """Connections to these never reach the link, so their listeners are inside the sandbox."""
     if isinstance(entry.host, str):
-        is_local = entry.host == "localhost" or entry.host.endswith(".localhost")
-        address = "127.0.0.1" if is_local else None
+        address = "127.0.0.1" if is_loopback(entry.host) else None
     elif entry.host.version == 4 and entry.host.num_addresses == 1 and entry.host.is_loopback:
         address = str(entry.host.network_address)
     else:
